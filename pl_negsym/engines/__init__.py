@@ -1,0 +1,1 @@
+"""The maths of the circuits, in plain torch, with no PennyLane import."""

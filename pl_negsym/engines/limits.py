@@ -1,0 +1,58 @@
+"""The memory limit, and working through large batches in pieces."""
+
+import math
+import os
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+LIMIT_VARIABLE = "PL_NEGSYM_MEMORY_GIB"
+_DEFAULT_LIMIT_GIB = 8
+_PIECE_BYTES = {"cpu": 2**24, "cuda": 2**29}
+_KEPT_FOR_BACKWARD_BYTES = 2**28
+
+
+class SizeError(ValueError, MemoryError):
+    """A job would need more memory than the limit allows."""
+
+
+def memory_limit() -> int:
+    """Bytes that one job may use: 8 GiB, or the value of `PL_NEGSYM_MEMORY_GIB`."""
+    return int(float(os.environ.get(LIMIT_VARIABLE, _DEFAULT_LIMIT_GIB)) * 2**30)
+
+
+def _size(n_bytes: int) -> str:
+    if n_bytes < 2**50:
+        return f"{n_bytes / 2**30:,.1f} GiB"
+    return f"about 1e{round(math.log10(n_bytes >> 30))} GiB"
+
+
+def require_memory(n_bytes: int, job: str, remedy: str) -> None:
+    """Refuse `job`, before it allocates, if `n_bytes` is past the limit."""
+    if n_bytes > memory_limit():
+        raise SizeError(
+            f"{job} would need {_size(n_bytes)} of memory, past the limit of {_size(memory_limit())}. "
+            f"{remedy} On a larger machine, raise {LIMIT_VARIABLE}."
+        )
+
+
+def can_branch() -> bool:
+    """Whether code may read tensors' values, which `torch.func` transforms forbid."""
+    return not torch._C._are_functorch_transforms_active()
+
+
+def by_rows(function: Callable[[Tensor], Tensor], rows: Tensor, row_bytes: int) -> Tensor:
+    """`function(rows)`, in pieces of the first axis that fit in cache, given the scratch bytes of a row.
+
+    Where backward would have to keep much scratch, each piece is recomputed there instead.
+    """
+    step = max(1, _PIECE_BYTES["cpu" if rows.is_cpu else "cuda"] // max(1, row_bytes))
+    count = rows.shape[0]
+    if count <= step:
+        return function(rows)
+    pieces = rows.split(step)
+    if torch.is_grad_enabled() and can_branch() and count * row_bytes > _KEPT_FOR_BACKWARD_BYTES:
+        return torch.cat([checkpoint(function, piece, use_reentrant=False) for piece in pieces])
+    return torch.cat([function(piece) for piece in pieces])

@@ -1,0 +1,1 @@
+"""Torch modules: the quantum models, binary networks and classical baselines."""

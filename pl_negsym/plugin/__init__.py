@@ -1,0 +1,1 @@
+"""The PennyLane side: circuit templates, the `negsym.qubit` device, noise and export."""
