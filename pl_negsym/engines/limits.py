@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 LIMIT_VARIABLE = "PL_NEGSYM_MEMORY_GIB"
 _DEFAULT_LIMIT_GIB = 8
-_PIECE_BYTES = {"cpu": 2**24, "cuda": 2**29}
-_KEPT_FOR_BACKWARD_BYTES = 2**28
+_CACHE_BYTES = 2**24
+_LARGE_BYTES = 2**28
 
 
 class SizeError(ValueError, MemoryError):
@@ -43,16 +44,23 @@ def can_branch() -> bool:
     return not torch._C._are_functorch_transforms_active()
 
 
-def by_rows(function: Callable[[Tensor], Tensor], rows: Tensor, row_bytes: int) -> Tensor:
+def is_constant(tensor: Tensor) -> bool:
+    """Whether a shortcut may depend on this tensor's values: no derivative with respect to it is wanted."""
+    wanted = tensor.requires_grad and torch.is_grad_enabled()
+    return not wanted and can_branch() and forward_ad.unpack_dual(tensor).tangent is None
+
+
+def by_rows(function: Callable[[Tensor], Tensor], rows: Tensor, row_bytes: int, *, costly: bool = False) -> Tensor:
     """`function(rows)`, in pieces of the first axis that fit in cache, given the scratch bytes of a row.
 
-    Where backward would have to keep much scratch, each piece is recomputed there instead.
+    Where backward would have to keep much scratch, each piece is recomputed there instead. A function that
+    is `costly` to call at all gets larger pieces.
     """
-    step = max(1, _PIECE_BYTES["cpu" if rows.is_cpu else "cuda"] // max(1, row_bytes))
+    step = max(1, (_CACHE_BYTES if rows.is_cpu and not costly else _LARGE_BYTES) // max(1, row_bytes))
     count = rows.shape[0]
     if count <= step:
         return function(rows)
     pieces = rows.split(step)
-    if torch.is_grad_enabled() and can_branch() and count * row_bytes > _KEPT_FOR_BACKWARD_BYTES:
+    if torch.is_grad_enabled() and can_branch() and count * row_bytes > _LARGE_BYTES:
         return torch.cat([checkpoint(function, piece, use_reentrant=False) for piece in pieces])
     return torch.cat([function(piece) for piece in pieces])

@@ -12,7 +12,7 @@ class Noise:
         bit_flip: The `p` of `qp.BitFlip`.
         dephasing: The `p` of `qp.PhaseFlip`: Z with probability p.
         amplitude_damping: The `gamma` of `qp.AmplitudeDamping`.
-        readout: The probability that a measured bit is reported flipped.
+        readout: The probability, at most 0.5, that a measured bit is reported flipped.
     """
 
     depolarizing: float = 0.0
@@ -23,8 +23,9 @@ class Noise:
 
     def __post_init__(self) -> None:
         for name, strength in asdict(self).items():
-            if not 0 <= strength <= 1:
-                raise ValueError(f"{name} is a probability and must lie in [0, 1], but it is {strength}.")
+            most = 0.5 if name == "readout" else 1
+            if not 0 <= strength <= most:
+                raise ValueError(f"{name} is a probability and must lie in [0, {most}], but it is {strength}.")
             object.__setattr__(self, name, float(strength))
 
     @property

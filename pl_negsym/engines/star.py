@@ -1,0 +1,209 @@
+"""The QNN's circuit, exactly, in time linear in its width.
+
+    f(x) = Re sum over terms j of  c_j * product over qubits k of  alpha_jk(x_k)
+
+On bits, with z = 1 - 2x, the product is a cosine network: f(x) = sum_j A_j cos(w_j . z + phase_j).
+
+Throughout, `x` is (rows, qubits), `weights` is (outputs, layers, qubits) and `bias` is (outputs,).
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pl_negsym.engines import dense
+from pl_negsym.engines.limits import by_rows, is_constant, memory_limit, require_memory
+from pl_negsym.engines.plan import Circuit, Plan, plan_for
+from pl_negsym.engines.products import leave_one_out, product
+
+# Below this |alpha|, the derivatives of its logarithm and its phase lose too many digits.
+_NEAR_ZERO = {torch.float32: 1e-2, torch.float64: 1e-4}
+_NEAR_ZERO_DIVISOR = 3e-2  # those of a quotient lose twice as many
+_FEW_TERMS = 64  # up to this many, a state vector is never the faster way
+
+
+def are_bits(x: Tensor) -> bool:
+    """Whether `x` holds only 0 and 1, and no derivative with respect to it is wanted."""
+    return is_constant(x) and (x.dtype == torch.bool or x.equal(x.bool()))
+
+
+def _path_bytes(plan: Plan, n_outputs: int, n_features: int) -> int:
+    observables = 1 if plan.circuit.feature == "I" else 2
+    return 48 * observables * plan.terms * n_outputs * n_features * plan.dtype.itemsize
+
+
+def require_fit(plan: Plan, n_outputs: int, n_features: int) -> None:
+    """Refuse a circuit that neither its paths nor a state vector can hold."""
+    need = _path_bytes(plan, n_outputs, n_features)
+    if need > memory_limit():
+        require_memory(
+            need if plan.noisy else min(need, dense.row_bytes(plan, n_outputs, n_features)),
+            f"A QNN with {len(plan.circuit.layers)} layers, {n_features} inputs and {n_outputs} output(s)",
+            "Each layer multiplies the cost by 4: use fewer layers, or at most about 20 inputs"
+            + (" without noise." if plan.noisy else "."),
+        )
+
+
+def prefers_dense(plan: Plan, rows: int, weights: Tensor, bits: bool) -> bool:
+    """Whether a state vector is faster, or is the only way that fits. Refuses what fits neither way."""
+    n_outputs, _, n_features = weights.shape
+    if plan.terms <= _FEW_TERMS and plan.terms * n_outputs * n_features < 2**20:
+        return False
+    require_fit(plan, n_outputs, n_features)
+    if plan.noisy or dense.row_bytes(plan, n_outputs, n_features) > memory_limit():
+        return False
+    # Rough nanoseconds of a forward and backward pass.
+    by_paths = plan.terms * (100 * n_features + rows * (10 if bits else 10 * n_features))
+    by_amplitudes = len(plan.layers) * (100_000 + rows * 2**n_features * 20)
+    return by_amplitudes < by_paths or _path_bytes(plan, n_outputs, n_features) > memory_limit()
+
+
+def _by_layer(weights: Tensor) -> Tensor:
+    """(layers, outputs * qubits): to a plan's tables, every circuit's qubits are just more qubits."""
+    return weights.squeeze(0) if weights.shape[0] == 1 else weights.transpose(0, 1).flatten(1)
+
+
+def _factor_table(plan: Plan, weights: Tensor) -> Tensor:
+    """Real (qubits, 3, outputs, observables, terms, 2): coefficients of 1, sin(pi x) and cos(pi x)."""
+    n_outputs, _, n_features = weights.shape
+    rows = plan.full_table(_by_layer(weights)).reshape(-1, plan.terms, 3, 2, n_outputs, n_features)
+    return rows.permute(5, 2, 4, 0, 1, 3).contiguous()
+
+
+def _factors(table: Tensor, x: Tensor) -> Tensor:
+    """Complex (qubits, rows, outputs, observables, terms)."""
+    angles = x.T.to(table.dtype) * math.pi
+    inputs = torch.stack([torch.ones_like(angles), angles.sin(), angles.cos()], -1)
+    return torch.view_as_complex(inputs.bmm(table.flatten(2)).unflatten(2, table.shape[2:]))
+
+
+def _coefficients(plan: Plan, bias: Tensor | None) -> Tensor:
+    """Complex (terms,) or (outputs, terms)."""
+    return plan.coefficients if bias is None else plan.coefficients * torch.exp(1j * bias[:, None])
+
+
+def _spins(plan: Plan, x: Tensor) -> Tensor:
+    return plan.one.sub(x.to(plan.dtype), alpha=2)
+
+
+def _cosine_network(plan: Plan, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    n_outputs, _, n_features = weights.shape
+    amplitudes, phases = plan.polar
+    if n_outputs > 1 and plan.terms > 1:
+        amplitudes, phases = amplitudes.repeat_interleave(n_outputs), phases.repeat_interleave(n_outputs)
+    if bias is not None:
+        phases = phases + (bias.repeat(plan.terms) if plan.terms > 1 else bias)
+    small = None
+    if plan.layers == ["ZZ"] and not plan.noisy and plan.circuit.readout != "X":
+        # |alpha| = 1, and its phase is the angle itself.
+        angles = weights.squeeze(1) if weights.shape[1] == 1 else (plan.merge @ weights).squeeze(1)
+        phases = phases if plan.biased else -phases
+    else:
+        real, imaginary = plan.bit_table(_by_layer(weights)).reshape(2, -1, n_features).unbind()
+        moduli = real.hypot(imaginary)
+        if moduli.detach().min().item() < _NEAR_ZERO[plan.dtype]:
+            # Take each term's smallest factors out of the polar form, and multiply them in plainly.
+            count = int((moduli < _NEAR_ZERO[plan.dtype]).sum(1).max())
+            qubits = moduli.detach().topk(count, largest=False).indices
+            small = qubits, real.gather(1, qubits), imaginary.gather(1, qubits)
+            real, imaginary = real.scatter(1, qubits, 1.0), imaginary.scatter(1, qubits, 0.0)
+            moduli = real.hypot(imaginary)
+        amplitudes, angles = amplitudes * moduli.log().sum(1).exp(), imaginary.atan2(real)
+
+    def piece(x: Tensor) -> Tensor:
+        spins = _spins(plan, x)
+        total = torch.nn.functional.linear(spins, angles, phases)
+        terms = total.cos()
+        if small is not None:
+            qubits, real, imaginary = small
+            rest = product(torch.complex(real, imaginary * spins[:, qubits]).permute(2, 0, 1))
+            terms = terms * rest.real - total.sin() * rest.imag
+        terms = terms * amplitudes
+        return terms if plan.terms == 1 else terms.view(-1, plan.terms, n_outputs).sum(1)
+
+    width = angles.shape[0] * (3 if small is None else 6 + 8 * small[0].shape[1])
+    return by_rows(piece, x, (n_features + width) * plan.dtype.itemsize)
+
+
+def _replace_plainly(table: Tensor, x: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """What `_replace_one` gives for terms weighted by `scales`, and the qubits' own factors."""
+    own, others = _factors(table, x).split_with_sizes([1, table.shape[3] - 1], 3)
+    return (leave_one_out(own) * scales.unsqueeze(-2) * others).sum(-1).real.permute(1, 2, 3, 0), own.squeeze(3)
+
+
+def _replace_one(plan: Plan, x: Tensor, table: Tensor, coefficients: Tensor, bits: bool) -> Tensor:
+    """(rows, outputs, others, qubits): the sum with one qubit's factor taken from another observable.
+
+    On bits, the ratio of the new factor to the old one is affine in z, so the sum is a matrix product. Only
+    qubits with a small factor, which cannot be divided by, need leave-one-out products.
+    """
+    n_features, _, n_outputs, n_observables, terms, _ = table.shape
+    divisible = torch.zeros(n_features, dtype=torch.bool)
+    if bits and plan.conjugate:
+        moduli = table.detach()[:, 0, :, 0, :, 0].hypot(table.detach()[:, 2, :, 0, :, 1])
+        divisible = moduli.amin((1, 2)) >= _NEAR_ZERO_DIVISOR
+    if not (bits and divisible.any()):
+        return by_rows(lambda x: _replace_plainly(table, x, coefficients)[0], x, 2 * table.nbytes)
+    large, small = divisible.nonzero().flatten(), (~divisible).nonzero().flatten()
+    rest, order = table[small], torch.cat([large, small]).argsort()
+    # Each is (outputs, terms, observables, qubits).
+    constant, _, slope = torch.view_as_complex(table[large] if len(small) else table).permute(1, 2, 4, 3, 0)
+    (alpha, of_zero), of_one = (constant + slope).tensor_split([1], 2), (constant - slope)[:, :, 1:]
+    of_zero, of_one = of_zero / alpha, of_one / alpha.conj()
+    ratios = torch.stack([of_zero + of_one, of_zero - of_one], 2).flatten(2) / 2
+    ratios, angles = torch.cat([ratios.real, -ratios.imag], 1), alpha.squeeze(2).angle().mT
+    scales = (coefficients * alpha.abs().log().sum((2, 3)).exp())[:, None]
+
+    def piece(x: Tensor) -> Tensor:
+        spins = _spins(plan, x[:, large] if len(small) else x)
+        total = spins @ angles
+        products = torch.complex(total.cos(), total.sin()) * scales  # (outputs, rows, terms)
+        if len(small):
+            of_small, own = _replace_plainly(rest, x[:, small], products.transpose(0, 1))
+            products = products * product(own).transpose(0, 1)
+        sums = torch.cat([products.real, products.imag], -1) @ ratios
+        even, odd = sums.unflatten(-1, (2, -1, len(large))).transpose(0, 1).unbind(2)
+        of_large = even.addcmul(odd, spins[:, None, None])
+        return torch.cat([of_large, of_small], -1)[..., order] if len(small) else of_large
+
+    scratch = 4 * n_outputs * (n_observables * n_features + 2 * terms) * table.itemsize
+    return by_rows(piece, x, scratch + 2 * rest.nbytes)
+
+
+def expectation(circuit: Circuit, x: Tensor, weights: Tensor, bias: Tensor | None, bits: bool) -> Tensor:
+    """The readout's expectation (rows, outputs). `bits` is `are_bits(x)`."""
+    plan = plan_for(circuit, weights.dtype, weights.device)
+    bias = bias if plan.biased else None
+    if prefers_dense(plan, x.shape[0], weights, bits):
+        return dense.run(plan, x, weights, bias)
+    if bits and plan.conjugate:
+        return _cosine_network(plan, x, weights, bias)
+    table, coefficients = _factor_table(plan, weights), _coefficients(plan, bias)
+    return by_rows(lambda x: (product(_factors(table, x)).squeeze(2) * coefficients).sum(-1).real, x, table.nbytes)
+
+
+def features(circuit: Circuit, x: Tensor, weights: Tensor, basis: str, bits: bool) -> Tensor:
+    """Every data qubit's expectation (rows, outputs, qubits) of the Pauli `basis`."""
+    plan = plan_for(Circuit(circuit.layers, "I", False, circuit.noise, basis), weights.dtype, weights.device)
+    if prefers_dense(plan, x.shape[0], weights, bits):
+        return dense.run(plan, x, weights, None)
+    return _replace_one(plan, x, _factor_table(plan, weights), plan.coefficients, bits).squeeze(2)
+
+
+def shifted(circuit: Circuit, x: Tensor, weights: Tensor, bias: Tensor | None, *, inputs: bool) -> Tensor:
+    """The readout with one gate's angle moved by pi/2 and by -pi/2: (2, rows, outputs, gates, qubits).
+
+    The gates are a qubit's layers or, with `inputs`, its one RY. All of them cost one pass.
+    """
+    plan = plan_for(circuit, weights.dtype, weights.device)
+    table = _factor_table(plan, weights)
+    if inputs:
+        one, sin, cos = table.unbind(1)
+        moved = [torch.stack([one, -sign * cos, sign * sin], 1) for sign in (1, -1)]
+    else:
+        steps = torch.eye(weights.shape[1]).to(weights)[:, :, None] * (math.pi / 2)
+        moved = [_factor_table(plan, weights + sign * step) for sign in (1, -1) for step in steps]
+    coefficients = _coefficients(plan, bias if plan.biased else None)
+    values = _replace_one(plan, x, torch.cat([table, *moved], 3), coefficients, are_bits(x))
+    return values.unflatten(2, (2, -1)).movedim(2, 0)

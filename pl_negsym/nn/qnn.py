@@ -1,0 +1,222 @@
+"""The quantum neural network with negational symmetry."""
+
+import functools
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import pennylane as qp
+import torch
+from torch import Tensor, nn
+
+from pl_negsym.engines import star
+from pl_negsym.engines.limits import can_branch
+from pl_negsym.engines.plan import Circuit, plan_for
+from pl_negsym.engines.shots import SampledReadout
+from pl_negsym.nn.quantum import QuantumModule, as_real_tensor, eager
+from pl_negsym.plugin.backend import Backend
+from pl_negsym.plugin.star_circuit import PAULI_OBSERVABLES, StarCircuit, parse_layers
+
+_SLACK = 1e-5  # scaling to [0, 1] in floating point can overshoot
+
+
+def _check_pauli(name: str, value: str) -> str:
+    if str(value).upper() not in PAULI_OBSERVABLES:
+        raise ValueError(f"{name} must be 'X', 'Y' or 'Z', but it is {value!r}.")
+    return value.upper()
+
+
+def _check_range(x: Tensor) -> None:
+    low, high = (bound.item() for bound in (x.detach() if x.is_floating_point() else x.double()).aminmax())
+    if math.isnan(high):
+        raise ValueError("x holds NaN. Fill in or drop those rows.")
+    if high > 1 + _SLACK:
+        raise ValueError(
+            f"x must lie in [0, 1], but its largest value is {high:g}. Divide pixel values by 255, or threshold "
+            "them; after another layer, add nn.Sigmoid()."
+        )
+    if low < -_SLACK:
+        raise ValueError(
+            f"x must lie in [0, 1], but its smallest value is {low:g}. Turn +-1 spins s into bits with "
+            "(1 - s) / 2; after another layer, add nn.Sigmoid()."
+        )
+
+
+class QNN(QuantumModule):
+    """`out_features` circuits of one readout qubit and `in_features` data qubits; see `StarCircuit`.
+
+        f(x) = <readout on wire 0>,  in [-1, 1]
+
+    With the Z readout and no bias, f(x) = f(1 - x) whatever the weights.
+
+    Args:
+        in_features: The number of bits or grey values in a row.
+        out_features: The number of independent circuits.
+        layers: `"XX"` and `"ZZ"` layers in order, joined by hyphens.
+        readout: The Pauli measured on the readout qubit: `"X"`, `"Y"` or `"Z"`.
+        bias: Add a trainable RZ on the readout qubit, which breaks the symmetry.
+        backend: A PennyLane device or its name. `None` is `"negsym.qubit"`.
+        shots: Shots for each circuit; `None` is exact.
+        diff_method: As for `qp.QNode`.
+        noise: A `Noise`, applied after each layer, or a `qp.NoiseModel`.
+        device: As in torch.
+        dtype: As in torch.
+
+    Attributes:
+        weights: Angles (out_features, n_layers, in_features), in radians.
+        bias: Angles (out_features,), or `None`.
+
+    Example:
+        >>> qnn = QNN(784)
+        >>> x = torch.rand(32, 784) > 0.5
+        >>> qnn(x).shape, torch.allclose(qnn(x), qnn(~x))
+        (torch.Size([32, 1]), True)
+    """
+
+    weights: nn.Parameter
+    bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int = 1,
+        layers: str | Sequence[str] = "XX-ZZ",
+        *,
+        readout: str = "Z",
+        bias: bool = False,
+        backend: Any = None,
+        shots: int | None = None,
+        diff_method: str | None = "best",
+        noise: Any = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        for name, size in (("in_features", in_features), ("out_features", out_features)):
+            if not isinstance(size, Integral) or size < 1:
+                raise ValueError(f"{name} must be a whole number of at least 1, but it is {size!r}.")
+        self.in_features, self.out_features = int(in_features), int(out_features)
+        self._circuit = Circuit(parse_layers(layers), _check_pauli("readout", readout), bool(bias))
+        super().__init__(
+            None,
+            {},
+            wires=self.in_features + 1,
+            broadcast=True,
+            backend=backend,
+            shots=shots,
+            diff_method=diff_method,
+            noise=noise,
+            dtype=dtype,
+        )
+        self._require_fit(dtype or torch.get_default_dtype())
+        empty = functools.partial(torch.empty, device=device, dtype=dtype)
+        self.weights = nn.Parameter(empty(self.out_features, len(self._circuit.layers), self.in_features))
+        self.register_parameter("bias", nn.Parameter(empty(self.out_features)) if bias else None)
+        self.reset_parameters()
+
+    def _use(self, backend: Backend) -> None:
+        super()._use(backend)
+        self._circuit = self._circuit._replace(noise=backend.layer_noise)
+        if hasattr(self, "weights"):
+            self._require_fit(self.weights.dtype)
+
+    def _require_fit(self, dtype: torch.dtype) -> None:
+        if self.backend.direct:
+            star.require_fit(plan_for(self._circuit, dtype, torch.device("cpu")), self.out_features, self.in_features)
+
+    def reset_parameters(self) -> None:
+        """Draw angles of scale 1 / sqrt(in_features * n_layers). Larger ones make a wide circuit output 0."""
+        nn.init.normal_(self.weights, std=self.weights[0].numel() ** -0.5)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    @property
+    def layers(self) -> str:
+        """The layers, such as `"XX-ZZ"`."""
+        return "-".join(self._circuit.layers)
+
+    @property
+    def readout(self) -> str:
+        """The Pauli measured on the readout qubit."""
+        return self._circuit.readout
+
+    def circuit(self, x: Any, weights: Any = None, bias: Any = None, *, basis: str | None = None) -> Any:
+        """One output's circuit, for `weights` (n_layers, in_features); by default, the first output's.
+
+        It measures the readout or, given a `basis`, every data qubit.
+        """
+        weights = self.weights[0] if weights is None else weights
+        bias = self.bias[0] if bias is None and self.bias is not None else bias
+        if qp.math.ndim(weights) == 3 and len(weights) == 1:
+            weights = weights[0]
+        if bias is not None and tuple(qp.math.shape(bias)) == (1,):
+            bias = bias[0]
+        wires = range(self.in_features + 1)
+        StarCircuit(x, weights, bias, wires=wires, layers=self._circuit.layers, noise=self._circuit.noise)
+        if basis is None:
+            return qp.expval(PAULI_OBSERVABLES[self.readout](0))
+        return [qp.expval(PAULI_OBSERVABLES[basis](wire)) for wire in wires[1:]]
+
+    def _rows(self, x: Tensor, weights: Tensor) -> tuple[Tensor, bool]:
+        """`x` as checked rows beside the weights, and whether they are bits."""
+        if not x.ndim or x.shape[-1] != self.in_features:
+            raise ValueError(
+                f"x must have shape (..., {self.in_features}), but it has {tuple(x.shape)}. "
+                "Flatten each image with x.flatten(1), or set in_features to the length of a row."
+            )
+        if weights.dtype.itemsize < 4:
+            raise TypeError(f"A QNN's angles need float32 or float64, not {weights.dtype}. Call .float() on it.")
+        rows = (x if x.ndim == 2 else x.reshape(-1, self.in_features)).to(weights.device)
+        bits = star.are_bits(rows)
+        if not bits and can_branch() and rows.numel():
+            _check_range(rows)
+        return rows, bits
+
+    def _on_backend(self, rows: Tensor, basis: str | None) -> Tensor:
+        """(rows, out_features, results), through the QNode."""
+        circuit, rows = functools.partial(self.circuit, basis=basis), rows.to(self.weights.dtype)
+        parameters = [self.weights] if self.bias is None else [self.weights, self.bias]
+        return torch.stack([self.run_rows(circuit, rows, *own) for own in zip(*parameters, strict=True)], 1)
+
+    @eager
+    def forward(self, x: Any) -> Tensor:
+        """Bits, or grey values in [0, 1]: (..., in_features) -> (..., out_features)."""
+        x, weights, backend = as_real_tensor(x), self.weights, self.backend
+        rows, bits = self._rows(x, weights)
+        if backend.direct and not backend.shots:
+            result = star.expectation(self._circuit, rows, weights, self.bias, bits)
+        elif backend.direct:
+            result = SampledReadout.apply(self._circuit, backend.shots, rows, weights, self.bias)
+        else:
+            result = self._on_backend(rows, None).squeeze(-1)
+        return result if x.ndim == 2 else result.reshape(*x.shape[:-1], self.out_features)
+
+    @eager
+    def features(self, x: Any, basis: str = "Z") -> Tensor:
+        """Each data qubit's expectation of `basis`: (..., in_features) -> (..., out_features, in_features).
+
+        With shots, all the qubits of a circuit are measured in the same shots.
+        """
+        x, basis = as_real_tensor(x), _check_pauli("basis", basis)
+        rows, bits = self._rows(x, self.weights)
+        if self.backend.direct and not self.shots:
+            result = star.features(self._circuit, rows, self.weights, basis, bits)
+        else:
+            result = self._on_backend(rows, basis)
+        return result.reshape(*x.shape[:-1], self.out_features, self.in_features)
+
+    def architecture(self) -> dict[str, Any]:
+        """The constructor's arguments that `save` keeps."""
+        return {
+            "in_features": self.in_features,
+            "out_features": self.out_features,
+            "layers": self.layers,
+            "readout": self.readout,
+            "bias": self.bias is not None,
+            "shots": self.shots,
+            "noise": self.backend.layer_noise,
+        }
+
+    def extra_repr(self) -> str:
+        sizes = f"{self.in_features}, {self.out_features}, {self.layers!r}"
+        return f"{sizes}, readout={self.readout!r}, bias={self.bias is not None}, {super().extra_repr()}"

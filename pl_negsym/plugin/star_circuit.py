@@ -1,0 +1,87 @@
+"""The QNN's circuit as a PennyLane template."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pennylane as qp
+
+from pl_negsym.engines.noise import Noise
+from pl_negsym.plugin.channels import layer_noise
+
+_GATES = {"XX": qp.IsingXX, "ZZ": qp.IsingZZ}
+PAULI_OBSERVABLES = {"X": qp.X, "Y": qp.Y, "Z": qp.Z}
+
+
+def parse_layers(layers: str | Sequence[str]) -> tuple[str, ...]:
+    """`"XX-ZZ"` or `["XX", "ZZ"]` as a tuple of layer names."""
+    parts = layers.split("-") if isinstance(layers, str) else layers if isinstance(layers, Sequence) else ()
+    names = tuple(str(name).strip().upper() for name in parts)
+    if not names or not set(names) <= set(_GATES):
+        raise ValueError(f"layers must be XX and ZZ joined by hyphens, such as 'XX-ZZ', but it is {layers!r}.")
+    return names
+
+
+class StarCircuit(qp.operation.Operation):
+    """Data qubits that each interact with one readout qubit.
+
+    `RY(pi * x[k])` on data wire k; X then H on the readout; for each layer l and each k, `IsingXX` or
+    `IsingZZ(weights[l, k])` on the readout and data wire k; `RZ(bias)` on the readout, if given; H on it.
+
+    Args:
+        x: (features,), or (rows, features) for a batch.
+        weights: (layers, features), in radians.
+        bias: A scalar, or `None`.
+        wires: The readout wire, then one wire for each feature.
+        layers: Such as `"XX-ZZ"`.
+        noise: Channels to apply on every wire after each layer.
+
+    Example:
+        >>> @qp.qnode(qp.device("negsym.qubit"))
+        ... def circuit(x, weights):
+        ...     StarCircuit(x, weights, wires=range(785), layers="ZZ")
+        ...     return qp.expval(qp.Z(0))
+        >>> round(float(circuit([1.0] * 784, [[math.pi / 784] * 784])), 6)
+        1.0
+    """
+
+    grad_method = None
+
+    def __init__(
+        self,
+        x: Any,
+        weights: Any,
+        bias: Any = None,
+        *,
+        wires: Any,
+        layers: str | Sequence[str] = "XX-ZZ",
+        noise: Noise | None = None,
+    ) -> None:
+        names, wires = parse_layers(layers), qp.wires.Wires(wires)
+        shape = (len(names), len(wires) - 1)
+        if tuple(qp.math.shape(weights)) != shape or tuple(qp.math.shape(x))[-1:] != shape[1:]:
+            raise ValueError(
+                f"{len(names)} layers on {len(wires)} wires need weights of shape {shape} and {shape[1]} features, "
+                f"but weights has shape {tuple(qp.math.shape(weights))} and x has {tuple(qp.math.shape(x))}."
+            )
+        self._hyperparameters = {"layers": names, "noise": noise}
+        super().__init__(x, weights, *([] if bias is None else [bias]), wires=wires)
+
+    @property
+    def ndim_params(self) -> tuple[int, ...]:
+        return (1, 2, 0)[: len(self.data)]
+
+    @staticmethod
+    def compute_decomposition(
+        x: Any, weights: Any, bias: Any = None, *, wires: Any, layers: tuple[str, ...], noise: Noise | None
+    ) -> list[Any]:
+        readout, *data = wires
+        angles = math.pi * qp.math.T(x)
+        gates = [qp.RY(angle, wire) for angle, wire in zip(angles, data, strict=True)]
+        gates += [qp.X(readout), qp.H(readout)]
+        for layer, row in zip(layers, weights, strict=True):
+            gates += [_GATES[layer](angle, [readout, wire]) for angle, wire in zip(row, data, strict=True)]
+            gates += layer_noise(noise, wires)
+        if bias is not None:
+            gates.append(qp.RZ(bias, readout))
+        return [*gates, qp.H(readout)]

@@ -1,0 +1,60 @@
+"""The paper's circuit written gate by gate on PennyLane's own simulators. It shares no code with the package."""
+
+import math
+
+import pennylane as qp
+import torch
+
+PAULI = {"X": qp.X, "Y": qp.Y, "Z": qp.Z}
+
+
+def paper_gates(x, weights, layers, bias=None, noise=None):
+    width = weights.shape[-1]
+    for k in range(width):
+        qp.RY(math.pi * x[..., k], k + 1)
+    qp.X(0)
+    qp.H(0)
+    for index, layer in enumerate(layers.split("-")):
+        for k in range(width):
+            getattr(qp, f"Ising{layer}")(weights[index, k], [0, k + 1])
+        for wire in range(width + 1) if noise else ():
+            qp.DepolarizingChannel(noise.depolarizing, wire)
+            qp.BitFlip(noise.bit_flip, wire)
+            qp.PhaseFlip(noise.dephasing, wire)
+            qp.AmplitudeDamping(noise.amplitude_damping, wire)
+    if bias is not None:
+        qp.RZ(bias, 0)
+    qp.H(0)
+
+
+def reference(qnn, x, basis=None, noise=None):
+    """What `qnn(x)`, or with a basis `qnn.features(x, basis)`, must give."""
+
+    @qp.qnode(qp.device("default.mixed" if noise else "default.qubit"), diff_method="backprop")
+    def circuit(output):
+        bias = None if qnn.bias is None else qnn.bias[output].double()
+        paper_gates(x.double(), qnn.weights[output].double(), qnn.layers, bias, noise)
+        wires = range(1, qnn.in_features + 1) if basis else [0]
+        return [qp.expval(PAULI[basis or qnn.readout](wire)) for wire in wires]
+
+    values = torch.stack([torch.stack(circuit(output), -1) for output in range(qnn.out_features)], -2)
+    return (values if basis else values.squeeze(-1)) * (1 - 2 * noise.readout if noise else 1)
+
+
+def derivatives(value, inputs, order=2):
+    """The value, its gradient along a fixed random direction, and a Hessian-vector product."""
+    generator = torch.Generator().manual_seed(1)
+    found = [value.detach()]
+    current = [value]
+    for step in range(order):
+        total = sum((v * torch.randn(v.shape, generator=generator, dtype=torch.float64)).sum() for v in current)
+        total = total + 0 * sum((tensor**3).sum() for tensor in inputs)
+        current = torch.autograd.grad(total, inputs, create_graph=step < order - 1)
+        found += [grad.detach() for grad in current]
+    return found
+
+
+def assert_same(ours, theirs, inputs, order=2, atol=1e-10):
+    pairs = zip(derivatives(ours, inputs, order), derivatives(theirs, inputs, order), strict=True)
+    for mine, expected in pairs:
+        torch.testing.assert_close(mine, expected, atol=atol, rtol=0, check_dtype=False)
