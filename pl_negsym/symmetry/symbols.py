@@ -1,0 +1,283 @@
+"""Stand-ins for bits and weights, which record arithmetic and refuse everything else.
+
+With z[k] = 1 - 2 x[k], any function of bits is a sum of coefficients times products of z's. A `Symbol` holds
+that sum. A coefficient is a number or, once a weight is involved, only the set of weights that it depends on.
+"""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, NoReturn
+
+import autoray  # type: ignore[import-untyped]
+import numpy as np
+import torch
+from scipy.linalg import hadamard
+from scipy.special import expit
+from torch.overrides import TorchFunctionMode
+
+Coefficient = float | frozenset[int]
+OUTSIDE_WEIGHT = -1  # a value that requires a gradient, but is not among the arguments
+
+_MAX_TERMS = 256
+_MAX_TABULATED_TERMS = 6
+_LARGEST_NUMBER = 1e6  # beyond this, rounding could swallow a bit
+_refusals: ContextVar[list[str]] = ContextVar("refusals")
+
+
+class Unprovable(Exception):
+    """The circuit is outside what the proof covers. The message completes "not proved, because"."""
+
+
+def _refuse(reason: str) -> NoReturn:
+    _refusals.get([]).append(reason)
+    raise Unprovable(reason)
+
+
+def _combine(operation: Callable[[float, float], float], a: Coefficient, b: Coefficient) -> Coefficient:
+    if isinstance(a, frozenset):
+        return a | b if isinstance(b, frozenset) else a
+    return b if isinstance(b, frozenset) else operation(a, b)
+
+
+def _binary(method: Callable[["Symbol", "Symbol"], "Symbol"]) -> Callable[["Symbol", Any], Any]:
+    """An operator from its rule for two symbols. With an array it works on each entry."""
+
+    def apply(self: "Symbol", other: Any) -> Any:
+        if isinstance(other, Symbol | numbers.Number):
+            return method(self, Symbol.of(other))
+        if isinstance(other, np.ndarray | torch.Tensor):
+            return _each(lambda entry: method(self, Symbol.of(entry)), _lift(other))
+        return NotImplemented
+
+    return apply
+
+
+class _TorchLike:
+    """The functions and methods of torch and NumPy that symbols follow."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = function.__name__.strip("_")
+        if name not in _FUNCTIONS:
+            _refuse(f"the tracer does not follow torch's {name}")
+        return _wrap(_FUNCTIONS[name](*map(_lift, args), **(kwargs or {})))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FUNCTIONS:
+            raise AttributeError(name)
+        return partial(_FUNCTIONS[name], self)
+
+    def astype(self, *args: Any, **kwargs: Any) -> Any:
+        return _cast(self, *args, **kwargs)
+
+
+class Symbol(_TorchLike):
+    """One number that depends on bits or weights.
+
+    Attributes:
+        terms: The coefficient of each product of z's, under the flip that holds those bits.
+        probes: Its values on a few concrete inputs, for checking the trace against real runs.
+    """
+
+    shape, ndim = (), 0
+
+    def __init__(self, terms: dict[int, Coefficient], probes: Any) -> None:
+        if len(terms) > _MAX_TERMS:
+            _refuse(f"an angle mixes more than {_MAX_TERMS} products of input bits")
+        self.terms, self.probes = {bits: c for bits, c in terms.items() if c != 0}, probes
+
+    @classmethod
+    def of(cls, value: Any) -> "Symbol":
+        """A symbol for a real scalar of any library."""
+        if isinstance(value, Symbol):
+            return value
+        trainable = getattr(value, "requires_grad", False)
+        if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+            if math.prod(value.shape) != 1:
+                _refuse("a gate has a batch of angles")
+            value = value.item()
+        if isinstance(value, Symbol):
+            return value
+        if not isinstance(value, numbers.Real) or not abs(float(value)) < _LARGEST_NUMBER:
+            _refuse(f"it computes with the value {value}")
+        return cls({0: frozenset([OUTSIDE_WEIGHT]) if trainable else float(value)}, float(value))
+
+    @property
+    def has_bits(self) -> bool:
+        """Whether it depends on the input."""
+        return any(self.terms)
+
+    @property
+    def weights(self) -> frozenset[int]:
+        """The weights that it depends on."""
+        return frozenset().union(*(c for c in self.terms.values() if isinstance(c, frozenset)))
+
+    def _plus(self, other: "Symbol") -> "Symbol":
+        terms = dict(self.terms)
+        for bits, c in other.terms.items():
+            terms[bits] = _combine(operator.add, terms.get(bits, 0.0), c)
+        return Symbol(terms, self.probes + other.probes)
+
+    def _times(self, other: "Symbol") -> "Symbol":
+        terms: dict[int, Coefficient] = {}
+        for bits, c in self.terms.items():
+            for other_bits, d in other.terms.items():
+                both = bits ^ other_bits
+                terms[both] = _combine(operator.add, terms.get(both, 0.0), _combine(operator.mul, c, d))
+        return Symbol(terms, self.probes * other.probes)
+
+    def map(self, function: Callable[[Any], Any], *, jumps: bool = False) -> "Symbol":
+        """A function of this symbol, found from a table of its values. One that `jumps` needs them exact."""
+        probes = function(np.asarray(self.probes))
+        if not self.has_bits and self.weights:
+            return Symbol({0: self.weights}, probes)
+        varying = {bits: c for bits, c in self.terms.items() if bits}
+        if self.weights or len(varying) > _MAX_TABULATED_TERMS:
+            _refuse("it applies a nonlinear function to a mixture of input bits and other values")
+        if jumps and any(c % 2**-10 for c in self.terms.values() if isinstance(c, float)):
+            _refuse("it rounds a scaled input")
+        products, spectrum = [0], np.zeros(2 ** len(varying))
+        spectrum[0] = self.terms.get(0, 0.0)
+        for bits, c in varying.items():
+            spectrum[len(products)] = c
+            products += [product ^ bits for product in products]
+        signs = hadamard(len(products))
+        terms: dict[int, Coefficient] = {}
+        for bits, c in zip(products, signs @ function(signs @ spectrum) / len(products), strict=True):
+            terms[bits] = _combine(operator.add, terms.get(bits, 0.0), Symbol.of(c).probes)
+        return Symbol(terms, probes)
+
+    def _number(self) -> float:
+        if self.has_bits or self.weights:
+            self._escape()
+        return self.probes
+
+    def _power(self, exponent: "Symbol") -> "Symbol":
+        if exponent.has_bits or exponent.weights:
+            return exponent.map(lambda v: self._number() ** v, jumps=True)
+        return self.map(lambda v: v ** exponent._number())
+
+    __add__ = __radd__ = _binary(_plus)
+    __mul__ = __rmul__ = _binary(_times)
+    __sub__ = _binary(lambda a, b: a._plus(-b))
+    __rsub__ = _binary(lambda a, b: b._plus(-a))
+    __truediv__ = _binary(lambda a, b: a._times(b.map(np.reciprocal)))
+    __rtruediv__ = _binary(lambda a, b: b._times(a.map(np.reciprocal)))
+    __pow__ = _binary(_power)
+    __rpow__ = _binary(lambda a, b: b._power(a))
+    __mod__ = _binary(lambda a, b: a.map(lambda v: v % b._number(), jumps=True))
+
+    def __neg__(self) -> "Symbol":
+        return self * -1
+
+    def __abs__(self) -> "Symbol":
+        return self.map(np.abs)
+
+    def _escape(self, *_: Any) -> NoReturn:
+        what = "its input" if self.has_bits else "a value in args (bind settings with functools.partial)"
+        _refuse(f"it branches on, compares or converts {what}")
+
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = __round__ = __trunc__ = _escape
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _escape
+    __repr__ = __format__ = __reduce_ex__ = _escape
+
+    def __deepcopy__(self, _: Any = None) -> "Symbol":
+        return self
+
+    __copy__ = __deepcopy__
+
+
+class Symbols(_TorchLike, np.ndarray):
+    """An array of symbols. NumPy does the indexing and the broadcasting."""
+
+
+def _wrap(value: Any) -> Any:
+    return value.view(Symbols) if isinstance(value, np.ndarray) else value
+
+
+def _each(function: Callable[[Any], Symbol], values: Any) -> Any:
+    return _wrap(np.frompyfunc(function, 1, 1)(values))
+
+
+def _lift(value: Any) -> Any:
+    """`value` with its tensors as arrays of symbols, which remember whether they were trainable."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_lift, value))
+    if getattr(value, "requires_grad", False):
+        return _each(lambda v: Symbol({0: frozenset([OUTSIDE_WEIGHT])}, v), np.array(value.tolist()))
+    return np.array(value.tolist()) if isinstance(value, torch.Tensor) else value
+
+
+def _mapped(function: Callable[[Any], Any], *, jumps: bool = False) -> Callable[[Any], Any]:
+    return partial(_each, lambda entry: Symbol.of(entry).map(function, jumps=jumps))
+
+
+def _cast(values: Any, *targets: Any, **named: Any) -> Any:
+    """A copy, in a type where arithmetic means what it does for real numbers."""
+    values = _each(Symbol.of, np.array(values, dtype=object))
+    for target in (*targets, named.get("dtype")):
+        if target is None or isinstance(target, torch.device) or target in ("cpu", "cuda"):
+            continue
+        name = (
+            str(target).removeprefix("torch.") if isinstance(target, torch.dtype) else np.dtype(target).name
+        )
+        if name in ("int32", "int64"):
+            values = _mapped(np.trunc, jumps=True)(values)
+        elif name not in ("float32", "float64", "object"):
+            _refuse(f"it casts a traced value to {name}")
+    return values
+
+
+_ELEMENTWISE = "sin cos tan tanh exp log sqrt square abs arcsin arccos arctan asin acos atan"
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: _mapped(getattr(np, name)) for name in _ELEMENTWISE.split()},
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow", "neg", "matmul")},
+    **dict.fromkeys(("to", "as_tensor", "tensor", "clone", "detach", "cpu", "float", "double"), _cast),
+    "div": operator.truediv,
+    "sigmoid": _mapped(expit),
+    "long": lambda values: _cast(values, int),
+    "stack": lambda values, dim=0: np.stack(values, dim),
+    "cat": lambda values, dim=0: np.concatenate(values, dim),
+    "flip": lambda values, dims: _wrap(np.flip(values, tuple(dims))),
+    "unbind": lambda values, dim=0: tuple(np.moveaxis(values, dim, 0)),
+}
+autoray.register_backend(Symbol, "numpy")
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether a scalar, an array or a list holds a symbol."""
+    if isinstance(value, list | tuple):
+        return any(map(is_symbolic, value))
+    return isinstance(value, Symbol) or (isinstance(value, np.ndarray) and value.dtype == object)
+
+
+class _Conversions(TorchFunctionMode):
+    """torch offers no other hook for the functions that make a tensor."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.as_tensor, torch.tensor) and args and is_symbolic(args[0]):
+            function = _cast
+        return function(*args, **(kwargs or {}))
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Raise `Unprovable` if the block fails or reads a symbol's value, even where it catches the refusal."""
+    refusals: list[str] = []
+    token = _refusals.set(refusals)
+    try:
+        with _Conversions(), np.errstate(all="ignore"):
+            yield
+    except Unprovable:
+        raise
+    except Exception as error:
+        refusals.append(f"the tracer could not follow it ({type(error).__name__}: {str(error)[:100]})")
+    finally:
+        _refusals.reset(token)
+    if refusals:
+        raise Unprovable(refusals[0])
