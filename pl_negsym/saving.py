@@ -28,6 +28,8 @@ _HEADER = "pl_negsym"
 KINDS = {
     "Noise": "pl_negsym.engines.noise",
     "QNN": "pl_negsym.nn.qnn",
+    "Ensemble": "pl_negsym.nn.ensemble",
+    "QNNClassifier": "pl_negsym.estimators",
     "Dense": "pl_negsym.nn.baselines",
     "ChannelCNN": "pl_negsym.nn.baselines",
     "ImageCNN": "pl_negsym.nn.baselines",
