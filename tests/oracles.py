@@ -1,11 +1,22 @@
 """The paper's circuit written gate by gate on PennyLane's own simulators. It shares no code with the package."""
 
 import math
+from contextlib import contextmanager
 
 import pennylane as qp
 import torch
 
 PAULI = {"X": qp.X, "Y": qp.Y, "Z": qp.Z}
+
+
+@contextmanager
+def float64():
+    """default.mixed rounds its gates to torch's default dtype."""
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def paper_gates(x, weights, layers, bias=None, noise=None):
@@ -37,7 +48,8 @@ def reference(qnn, x, basis=None, noise=None):
         wires = range(1, qnn.in_features + 1) if basis else [0]
         return [qp.expval(PAULI[basis or qnn.readout](wire)) for wire in wires]
 
-    values = torch.stack([torch.stack(circuit(output), -1) for output in range(qnn.out_features)], -2)
+    with float64():
+        values = torch.stack([torch.stack(circuit(output), -1) for output in range(qnn.out_features)], -2)
     return (values if basis else values.squeeze(-1)) * (1 - 2 * noise.readout if noise else 1)
 
 

@@ -13,7 +13,7 @@ from pl_negsym.engines.limits import by_rows
 from pl_negsym.engines.paths import HADAMARD, PAULIS
 from pl_negsym.engines.plan import Plan
 
-_BLOCK = 5  # qubits that one matrix product transforms
+_BLOCK = 4  # qubits that one matrix product transforms
 
 
 def row_bytes(plan: Plan, n_outputs: int, n_features: int) -> int:
@@ -30,11 +30,13 @@ def _tensor_product(vectors: Tensor) -> Tensor:
 
 
 def _hadamards(state: Tensor, blocks: list[Tensor]) -> Tensor:
-    """Each product transforms the leading block of qubits and moves it to the end."""
-    parts = torch.view_as_real(state).flatten(0, 1)
-    for block in blocks:
-        parts = parts.reshape(parts.shape[0], block.shape[0], -1).mT.bmm(block.expand(parts.shape[0], -1, -1))
-    return torch.view_as_complex(parts.reshape(*state.shape, 2))
+    """Each product transforms one block of qubits where it lies, so nothing is transposed."""
+    last, *others = blocks
+    parts, after = torch.view_as_real(state).reshape(-1, last.shape[0]).mm(last), last.shape[0]
+    for block in others:
+        parts = parts.view(-1, block.shape[0], after)
+        parts, after = block.expand(parts.shape[0], -1, -1).bmm(parts), after * block.shape[0]
+    return torch.view_as_complex(parts.view(*state.shape, 2))
 
 
 def _pauli(state: Tensor, qubit: int, matrix: Tensor) -> Tensor:
@@ -49,7 +51,7 @@ def run(plan: Plan, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     n_outputs, _, n_features = weights.shape
     hadamard = HADAMARD.real.to(weights)
     singles = [hadamard] * (n_features + 1) + [PAULIS["I"].real.to(weights)]  # the last axis is re and im
-    blocks = [functools.reduce(torch.kron, singles[k : k + _BLOCK]) for k in range(0, len(singles), _BLOCK)]
+    blocks = [functools.reduce(torch.kron, singles[max(k - _BLOCK, 0) : k]) for k in range(len(singles), 0, -_BLOCK)]
     angles = (plan.merge @ weights)[..., None] * weights.new_tensor([-0.5, 0.5])
     phases = _tensor_product(torch.complex(angles.cos(), angles.sin()))
     diagonals = torch.cat([phases, phases.conj()], -1).unbind(1)

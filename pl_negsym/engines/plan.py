@@ -49,6 +49,7 @@ class Plan:
     Attributes:
         layers: The layers that matter, with runs of one kind merged.
         merge: (merged layers, layers): sums each run's angles.
+        one_layer: Whether it is a lone ZZ layer, whose one term has factors cos w + i cos(pi x) sin w.
         terms: How many terms the sum has.
         conjugate: Whether a 1 gives the complex conjugate of a 0's factor.
     """
@@ -64,6 +65,9 @@ class Plan:
         if not self.noisy and len(runs) > 1 and circuit.layers[-1] == commutes:
             runs.pop()
         self.layers = [circuit.layers[run[0]] for run in runs]
+        self.one_layer = self.layers == ["ZZ"] and not self.noisy and circuit.readout in "YZ"
+        # Measure 2 Re(rho_10) alone: RZ(b) multiplies it by exp(ib), and one layer by exp(iw) for each 0.
+        self._hermitian = not (self.biased or self.one_layer)
         with _for_reuse():
             self.merge = self._cast(torch.tensor([[i in run for i in range(len(circuit.layers))] for run in runs]))
             self.one = self._cast(torch.ones(()))
@@ -73,10 +77,10 @@ class Plan:
             self._after = [new @ self._noise @ old for old, new in itertools.pairwise(turns)]
             self._after.append(self._noise @ turns[-1])
             self._observable = _HUB_OBSERVABLES[circuit.readout]
-            if self.biased:  # measure 2 Re(rho_10) alone, which RZ(b) multiplies by exp(ib)
+            if not self._hermitian:
                 self._observable = self._observable * torch.tensor([0, 0, 2, 0])
             ends = paths.live_digits(self._hub_state), paths.live_digits(self._observable @ self._after[-1])
-        self._digits = paths.choose_digits(len(runs), *ends, hermitian=not self.biased)
+        self._digits = paths.choose_digits(len(runs), *ends, hermitian=self._hermitian)
         self.terms = math.prod(map(len, self._digits))
 
     def _run_key(self, index: int) -> int | str:
@@ -90,7 +94,7 @@ class Plan:
     def coefficients(self) -> Tensor:
         """The readout qubit's factor in each term: complex (terms,)."""
         with _for_reuse():
-            maps = paths.hub_maps(self._after, self._digits, hermitian=not self.biased)
+            maps = paths.hub_maps(self._after, self._digits, hermitian=self._hermitian)
             return self._cast(paths.pull_back(self._observable[None], maps)[0] @ self._hub_state * self.contrast)
 
     @cached_property

@@ -12,7 +12,7 @@ import math
 import torch
 from torch import Tensor
 
-from pl_negsym.engines import dense
+from pl_negsym.engines import dense, series
 from pl_negsym.engines.limits import by_rows, is_constant, memory_limit, require_memory
 from pl_negsym.engines.plan import Circuit, Plan, plan_for
 from pl_negsym.engines.products import leave_one_out, product
@@ -20,6 +20,7 @@ from pl_negsym.engines.products import leave_one_out, product
 # Below this |alpha|, the derivatives of its logarithm and its phase lose too many digits.
 _NEAR_ZERO = {torch.float32: 1e-2, torch.float64: 1e-4}
 _NEAR_ZERO_DIVISOR = 3e-2  # those of a quotient lose twice as many
+_FEW_FACTORS = 2**18  # up to this many numbers, preparing the ratios costs more than it saves
 _FEW_TERMS = 64  # up to this many, a state vector is never the faster way
 
 
@@ -54,8 +55,8 @@ def prefers_dense(plan: Plan, rows: int, weights: Tensor, bits: bool) -> bool:
     if plan.noisy or dense.row_bytes(plan, n_outputs, n_features) > memory_limit():
         return False
     # Rough nanoseconds of a forward and backward pass.
-    by_paths = plan.terms * (100 * n_features + rows * (10 if bits else 10 * n_features))
-    by_amplitudes = len(plan.layers) * (100_000 + rows * 2**n_features * 20)
+    by_paths = plan.terms * (150 * n_features + rows * (10 if bits else 10 * n_features))
+    by_amplitudes = len(plan.layers) * (100_000 + rows * 2**n_features * 50)
     return by_amplitudes < by_paths or _path_bytes(plan, n_outputs, n_features) > memory_limit()
 
 
@@ -87,6 +88,11 @@ def _spins(plan: Plan, x: Tensor) -> Tensor:
     return plan.one.sub(x.to(plan.dtype), alpha=2)
 
 
+def _single_angles(plan: Plan, weights: Tensor) -> Tensor:
+    """For a lone ZZ layer, the angles w (outputs, qubits) of its factors cos w + i cos(pi x) sin w."""
+    return (weights if weights.shape[1] == 1 else plan.merge @ weights).squeeze(1)
+
+
 def _cosine_network(plan: Plan, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     n_outputs, _, n_features = weights.shape
     amplitudes, phases = plan.polar
@@ -95,10 +101,8 @@ def _cosine_network(plan: Plan, x: Tensor, weights: Tensor, bias: Tensor | None)
     if bias is not None:
         phases = phases + (bias.repeat(plan.terms) if plan.terms > 1 else bias)
     small = None
-    if plan.layers == ["ZZ"] and not plan.noisy and plan.circuit.readout != "X":
-        # |alpha| = 1, and its phase is the angle itself.
-        angles = weights.squeeze(1) if weights.shape[1] == 1 else (plan.merge @ weights).squeeze(1)
-        phases = phases if plan.biased else -phases
+    if plan.one_layer:
+        angles = _single_angles(plan, weights)
     else:
         real, imaginary = plan.bit_table(_by_layer(weights)).reshape(2, -1, n_features).unbind()
         moduli = real.hypot(imaginary)
@@ -139,11 +143,11 @@ def _replace_one(plan: Plan, x: Tensor, table: Tensor, coefficients: Tensor, bit
     qubits with a small factor, which cannot be divided by, need leave-one-out products.
     """
     n_features, _, n_outputs, n_observables, terms, _ = table.shape
-    divisible = torch.zeros(n_features, dtype=torch.bool)
-    if bits and plan.conjugate:
+    divisible = None
+    if bits and plan.conjugate and x.shape[0] * table.numel() > _FEW_FACTORS:
         moduli = table.detach()[:, 0, :, 0, :, 0].hypot(table.detach()[:, 2, :, 0, :, 1])
         divisible = moduli.amin((1, 2)) >= _NEAR_ZERO_DIVISOR
-    if not (bits and divisible.any()):
+    if divisible is None or not divisible.any():
         return by_rows(lambda x: _replace_plainly(table, x, coefficients)[0], x, 2 * table.nbytes)
     large, small = divisible.nonzero().flatten(), (~divisible).nonzero().flatten()
     rest, order = table[small], torch.cat([large, small]).argsort()
@@ -179,6 +183,9 @@ def expectation(circuit: Circuit, x: Tensor, weights: Tensor, bias: Tensor | Non
         return dense.run(plan, x, weights, bias)
     if bits and plan.conjugate:
         return _cosine_network(plan, x, weights, bias)
+    if plan.one_layer and (order := series.order(angles := _single_angles(plan, weights), x.shape[0])):
+        amplitude, phase = plan.polar
+        return amplitude * series.real_product(x, angles, phase if bias is None else phase + bias, order)
     table, coefficients = _factor_table(plan, weights), _coefficients(plan, bias)
     return by_rows(lambda x: (product(_factors(table, x)).squeeze(2) * coefficients).sum(-1).real, x, table.nbytes)
 

@@ -205,6 +205,16 @@ class QNN(QuantumModule):
             result = self._on_backend(rows, basis)
         return result.reshape(*x.shape[:-1], self.out_features, self.in_features)
 
+    def to_qasm(self, x: Any, output: int = 0, basis: str | None = None) -> str:
+        """One output's circuit for one row, without noise, as OpenQASM 2.
+
+        Bit 0 holds the readout (0 for +1, 1 for -1) or, given a `basis`, bit k + 1 holds feature k.
+        """
+        x = as_real_tensor(x)
+        self._rows(x, self.weights)
+        bias = None if self.bias is None else self.bias[output]
+        return super().to_qasm(x.double(), self.weights[output], bias, basis=basis and _check_pauli("basis", basis))
+
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
         return {

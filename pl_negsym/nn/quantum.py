@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.engines.limits import by_rows, can_branch, is_constant
+from pl_negsym.plugin import export
 from pl_negsym.plugin.backend import Backend, state_bytes
 
 _Arguments = ParamSpec("_Arguments")
@@ -46,6 +47,13 @@ def as_real_tensor(x: Any, name: str = "x") -> Tensor:
     if x.is_complex():
         raise TypeError(f"{name} must hold real numbers, but its dtype is {x.dtype}.")
     return x
+
+
+class Cost(NamedTuple):
+    """Circuits sent to a device, and their shots in all."""
+
+    circuits: int
+    shots: int
 
 
 class _UserCircuit:
@@ -208,6 +216,43 @@ class QuantumModule(nn.Module):
         result = self.run_rows(circuit, x.reshape(-1, x.shape[-1]), *weights)
         return result.reshape(*x.shape[:-1], result.shape[-1]).to(x.dtype)
 
+    def cost(self, *inputs: Any, gradient: bool = False) -> Cost:
+        """What `self(*inputs)`, and with `gradient` its backward pass, would send to the device. Nothing is sent.
+
+        For a whole model or training step, use `count_circuits`.
+        """
+
+        def step(twin: nn.Module) -> None:
+            with torch.set_grad_enabled(gradient):
+                output = twin(*inputs)
+                if gradient:
+                    output.sum().backward()
+
+        return count_circuits(self, step)
+
+    def to_qasm(self, *args: Any, **kwargs: Any) -> str:
+        """`circuit(*args, **kwargs)` with the module's weights and without noise, as OpenQASM 2.
+
+        Qubit k is wire k. Each is turned to the basis in which it is measured, then read into bit k.
+        """
+        weights = {name: getattr(self, name) for name in self._weight_names} if self._user else {}
+        quiet = self.with_backend(None)
+        return export.to_qasm(quiet.qnode, self.backend.wires, *args, **(weights | kwargs))
+
     def extra_repr(self) -> str:
         settings = {"backend": self.backend.name, "shots": self.shots, "noise": self.noise}
         return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
+
+
+def count_circuits(model: _Module, step: Callable[[_Module], object]) -> Cost:
+    """What `step(model)` would send to the devices of all the `QuantumModule`s in `model`.
+
+    The step runs on a copy whose device only counts, so nothing is sent and the model stays as it is.
+    """
+    twin, counter = copy.deepcopy(model), qp.device("null.qubit")
+    for module in twin.modules():
+        if isinstance(module, QuantumModule):
+            module._use(Backend(counter, module.backend.wires, module.shots, module.backend.diff_method, None))
+    with qp.Tracker(counter) as tracker, torch.random.fork_rng([]):
+        step(twin)
+    return Cost(tracker.totals.get("executions", 0), tracker.totals.get("shots", 0))

@@ -14,7 +14,7 @@ from torch import Tensor
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.engines.noise import Noise
 from pl_negsym.plugin.channels import readout_error
-from pl_negsym.plugin.derivatives import differentiate
+from pl_negsym.plugin.derivatives import differentiate, precision
 
 OURS = "negsym.qubit"
 
@@ -99,7 +99,8 @@ class Backend:
             raise ValueError(f"shots must be a whole number of at least 1, or None, but it is {shots!r}.")
         self.device = OURS if device is None else device
         self.name: str = self.device if isinstance(self.device, str) else self.device.name
-        self.wires, self.diff_method, self.noise = wires, diff_method, None if noise == Noise() else noise
+        self.wires, self.diff_method = wires, diff_method
+        self.noise = None if isinstance(noise, Noise) and noise == Noise() else noise
         _require_state(self.name, len(wires or ()))
         opened = self._opened(seeded=False)
         self.shots: int | None = opened.shots.total_shots if shots is None else int(shots)
@@ -177,7 +178,8 @@ class Backend:
                 return torch.cat([torch.as_tensor(part).reshape(rows, -1) for part in result], -1)
             return torch.as_tensor(result)
 
-        result = call(*args) if self.backprop else differentiate(call, args, like.dtype)
+        with precision(like.dtype):
+            result = call(*args) if self.backprop else differentiate(call, args, like.dtype)
         return result.to(like.device, like.dtype if result.is_floating_point() else None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":

@@ -89,8 +89,9 @@ class Chain:
         """Roughly, the numbers that evaluating it touches, with the cost of a step along the chain."""
         return len(self.sites) * (rows * self.bond**3 + 2000)
 
-    def row_bytes(self) -> int:
-        return len(self.sites) * self.bond**2 * 320
+    def memory(self, rows: int) -> int:
+        """Roughly, the bytes that so many rows need at once."""
+        return rows * len(self.sites) * self.bond**2 * 320
 
     def _tensors(self, rows: Tensor) -> Tensor:
         """(sites, rows or 1, bond, 2, bond). Sites whose gates widen their bonds alike are built together."""

@@ -17,8 +17,8 @@ Call = Callable[..., Tensor]  # call(*tensors, **qnode_options)
 
 
 @contextmanager
-def _precision(dtype: torch.dtype) -> Iterator[None]:
-    """lightning returns Python floats, which PennyLane rounds to torch's default dtype."""
+def precision(dtype: torch.dtype) -> Iterator[None]:
+    """Keep float64 whole: lightning's results and default.mixed's gates pass through torch's default dtype."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(dtype if dtype == torch.float64 else before)
     try:
@@ -40,7 +40,7 @@ class _Execute(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         second_order, args, output = torch.is_grad_enabled(), ctx.inner, ctx.output
-        with _precision(ctx.dtype):
+        with precision(ctx.dtype):
             if second_order:
                 args = [arg.clone() for arg in ctx.saved_tensors]  # one argument may depend on another
                 output = ctx.call(*args, diff_method="parameter-shift", max_diff=2)
@@ -59,7 +59,6 @@ def differentiate(call: Call, args: Sequence[Tensor], dtype: torch.dtype) -> Ten
         raise RuntimeError(
             "torch.func works only with backprop. Use the default backend without shots, or torch.autograd.grad."
         )
-    with _precision(dtype):
-        if torch.is_grad_enabled() and any(arg.requires_grad for arg in args):
-            return _Execute.apply(call, dtype, *args)
-        return call(*(arg.detach() for arg in args), diff_method=None)
+    if torch.is_grad_enabled() and any(arg.requires_grad for arg in args):
+        return _Execute.apply(call, dtype, *args)
+    return call(*(arg.detach() for arg in args), diff_method=None)

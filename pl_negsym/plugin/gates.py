@@ -29,7 +29,7 @@ _BASES: dict[str, tuple[str | None, ...]] = {
 }
 # Gates whose matrix follows from their class and their angles alone.
 _FIXED = {"PauliX", "PauliY", "PauliZ", "Hadamard", "S", "T", "SX", "CNOT", "CY", "CZ", "CH", "SWAP", "ISWAP"}
-_ANGLED = {name for name in [*_BASES, "Rot", "U2", "U3", "CRot", "IsingXY"] if name in supports_broadcasting}
+_ANGLED = {name for name in [*_BASES, "Rot", "U2", "U3", "CRot"] if name in supports_broadcasting}
 _SIMPLE_CHANNELS = {"DepolarizingChannel", "BitFlip", "PhaseFlip", "AmplitudeDamping", "PhaseDamping"}
 
 

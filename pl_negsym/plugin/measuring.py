@@ -25,10 +25,14 @@ class Engine(Protocol):
     """A circuit that an engine can hold. `rows` picks from its batch."""
 
     def work(self, rows: int) -> int: ...
-    def row_bytes(self) -> int: ...
+    def memory(self, rows: int) -> int: ...
     def expect(self, words: Sequence[Word], rows: Tensor) -> Tensor: ...
     def probs(self, bases: Word, rows: Tensor) -> Tensor: ...
     def sample(self, bases: Word, shots: int, rows: Tensor) -> Tensor: ...
+
+
+def _row_bytes(engine: Engine) -> int:
+    return engine.memory(1) - engine.memory(0)
 
 
 def _fits(word: Word, bases: Word) -> bool:
@@ -69,7 +73,7 @@ def exact(engine: Engine, measurements: Sequence[Any], wires: Sequence[Hashable]
         for mp in measurements
     ]
     words = list(dict.fromkeys(word for own in sentences for sentence in own for word in sentence))
-    index, size = {word: column for column, word in enumerate(words)}, engine.row_bytes()
+    index, size = {word: column for column, word in enumerate(words)}, _row_bytes(engine)
 
     def each(function: Any, row_bytes: int) -> Tensor:
         return by_rows(lambda own: function(own).expand(len(own), -1), rows, row_bytes, costly=True)
@@ -111,7 +115,7 @@ class _Shots:
         def draw(bases: Word) -> Any:
             if not bases:
                 return np.zeros((*self.shape, 0), bool)
-            bits = by_rows(lambda own: engine.sample(bases, shots, own).bool(), rows, engine.row_bytes(), costly=True)
+            bits = by_rows(lambda own: engine.sample(bases, shots, own).bool(), rows, _row_bytes(engine), costly=True)
             return bits.numpy(force=True)
 
         self.bits = [draw(bases) for bases in self.settings]

@@ -128,10 +128,9 @@ def simulate(tape: Any, max_state_wires: int) -> Any:
             f"This circuit is not supported on negsym.qubit at {len(tape.wires)} wires: {reason}. "
             f"Use {'default.mixed' if full.mixed else 'lightning.qubit, or default.tensor for a wide circuit'}."
         ) from None
-    need = 10 * engine.work(1)
-    if full.available and (full.work(len(rows)) < engine.work(len(rows)) or need > memory_limit()):
+    if full.available and (full.work(len(rows)) < engine.work(len(rows)) or engine.memory(1) > memory_limit()):
         return full.run(backprop=bool(tensors))
-    require_memory(max(engine.row_bytes(), min(need, 12 * engine.row_bytes())), "This circuit", "Use fewer layers.")
+    require_memory(engine.memory(1), f"This circuit on {len(tape.wires)} wires", "Use fewer layers.")
     if not tape.shots:
         return pack(measuring.exact(engine, tape.measurements, tape.wires, rows))
     entries = [pack(entry) for entry in measuring.sampled(engine, tape.measurements, tape.wires, rows, tape.shots)]

@@ -69,8 +69,10 @@ class Star:
         """Roughly, the numbers that evaluating it touches."""
         return 4 ** (len(self.bases) - 1) * len(self.sites) * (rows * (8 if self._batched_layers else 1) + 8)
 
-    def row_bytes(self) -> int:
-        return len(self.sites) * (600 + 4 ** (len(self.bases) - 1) * (600 if self._batched_layers else 60))
+    def memory(self, rows: int) -> int:
+        """Roughly, the bytes that so many rows need at once."""
+        per_term = 600 * rows if self._batched_layers else 600 + 60 * rows
+        return len(self.sites) * (600 * rows + 4 ** (len(self.bases) - 1) * per_term)
 
     def _maps(self, sequences: Sequence[list[Any]], digits: list[int], rows: Tensor) -> Tensor:
         """Each sequence of gates as one map: (sequences, rows or 1, digits or 1, 4, 4)."""

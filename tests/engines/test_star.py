@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pl_negsym import QNN, Noise
-from pl_negsym.engines import limits, star
+from pl_negsym.engines import limits, series, star
 from pl_negsym.engines.products import leave_one_out, product
 from tests.oracles import assert_same, reference
 
@@ -43,6 +43,7 @@ def inputs_of(qnn, x):
 @pytest.fixture(params=["paths", "dense"])
 def route(request, monkeypatch):
     monkeypatch.setattr(star, "prefers_dense", lambda *_: request.param == "dense")
+    monkeypatch.setattr(star, "_FEW_FACTORS", 0)
 
 
 @settings(max_examples=80)
@@ -94,10 +95,23 @@ def test_one_layer_is_a_cosine_at_any_width():
     torch.testing.assert_close(qnn(x.requires_grad_()), expected)
 
 
+@pytest.mark.parametrize(("readout", "bias"), [("Z", False), ("Y", False), ("Z", True)])
+@pytest.mark.parametrize("scale", [0, 0.5, 1.5])
+def test_the_series_for_many_circuits_equals_the_product(monkeypatch, readout, bias, scale):
+    qnn = QNN(64, 64, "ZZ", readout=readout, bias=bias, dtype=torch.float64)
+    qnn.weights.data *= scale
+    x = torch.rand(64, 64, dtype=torch.float64, requires_grad=True)
+    assert series.order(qnn.weights[:, 0], len(x))
+    ours = qnn(x)
+    monkeypatch.setattr(series, "order", lambda *_: 0)
+    assert_same(ours, qnn(x), inputs_of(qnn, x))
+
+
 @pytest.mark.parametrize("grey", [False, True])
 def test_a_batch_in_pieces_gives_the_same_derivatives(monkeypatch, grey):
     qnn, x = QNN(3, 2, "XX-ZZ-XX-ZZ", bias=True, dtype=torch.float64), torch.rand(7, 3, dtype=torch.float64)
     x = x.requires_grad_() if grey else x.round()
+    monkeypatch.setattr(star, "_FEW_FACTORS", 0)
     monkeypatch.setattr(limits, "_CACHE_BYTES", 1)
     monkeypatch.setattr(limits, "_LARGE_BYTES", 1)
     assert_same(qnn(x), reference(qnn, x), inputs_of(qnn, x))
