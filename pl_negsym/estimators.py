@@ -26,6 +26,7 @@ _PIECE_VALUES = 2**21
 _SLACK = 1e-5  # scaling to [0, 1] in floating point can overshoot
 _SMOOTHING = 0.1
 _SWAPPED_BITS = 0.15
+_LEAST_BITS_TO_SWAP = 128  # in a short row, one bit can decide the class
 _COUNTS = ("n_circuits", "qubits_per_column", "epochs", "batch_size")
 
 
@@ -44,6 +45,13 @@ def _two_levels(X: Any) -> tuple[float, float] | None:
     return (low, high) if low < high and all(((p == low) | (p == high)).all() for p in _pieces(X)) else None
 
 
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or bool(label != label)
+    except TypeError:  # pandas.NA
+        return True
+
+
 def _classes(y: NDArray) -> tuple[NDArray, NDArray]:
     """The distinct labels, sorted if they can be, and each row's index among them."""
     if y.dtype != object:
@@ -51,8 +59,8 @@ def _classes(y: NDArray) -> tuple[NDArray, NDArray]:
             check_classification_targets(y)
         return np.unique(y, return_inverse=True)
     labels = list(dict.fromkeys(y))
-    if None in labels:
-        raise ValueError("y holds None. Drop the rows that have no label.")
+    if all(isinstance(label, float) for label in labels):
+        check_classification_targets(labels)
     with suppress(TypeError):
         labels = sorted(labels)
     index = {label: number for number, label in enumerate(labels)}
@@ -65,7 +73,8 @@ def _schedule(done: float) -> float:
 
 
 def _objective(module: Ensemble, x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype == torch.bool:
+    """Cross-entropy. Against overfitting, labels are smoothed and wide rows borrow bits from a neighbour."""
+    if x.dtype == torch.bool and x.shape[1] >= _LEAST_BITS_TO_SWAP:
         x = x ^ (x ^ x.roll(1, 0)) & (torch.rand(x.shape[1]) < _SWAPPED_BITS)
     return functional.cross_entropy(module(x), y, label_smoothing=_SMOOTHING)
 
@@ -80,9 +89,9 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
         n_circuits: By default from 64 to 512 for bits, and to 128 for numbers.
         layers: Each circuit's layers, as for `QNN`.
         symmetric: Give x and 1 - x the same prediction. Input must then lie in [0, 1], and is not rescaled.
-        qubits_per_column: With one qubit, the logits are monotonic in a column when the others are fixed.
+        qubits_per_column: With one qubit and one layer, logits are monotonic in each column on its own.
             By default 1 for bits or with `symmetric`, and otherwise from 4 down to 1 as the data widens.
-        epochs: By default 20, or as many as make between 400 and 5,000 steps.
+        epochs: By default 35 for bits and 20 for numbers, or as many as make 400 to 8,000 steps.
         batch_size: By default from 32 to 256.
         lr: AdamW's peak rate for the angles, times the square root of the number of data qubits. The head's
             rate is proportional to it.
@@ -112,8 +121,8 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
         qubits_per_column: int | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
-        lr: float = 0.05,
-        weight_decay: float = 0.1,
+        lr: float = 0.07,
+        weight_decay: float = 0.3,
         backend: Any = None,
         shots: int | None = None,
         random_state: Any = None,
@@ -204,7 +213,8 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
     def _train(self, module: Ensemble, x: Tensor, y: Tensor) -> None:
         batch_size = self.batch_size or min(max(32, len(x) // 128), 256)
         steps = math.ceil(len(x) / batch_size)
-        epochs = self.epochs or min(max(20, math.ceil(400 / steps)), math.ceil(5000 / steps))
+        usual = 35 if x.dtype == torch.bool else 20
+        epochs = self.epochs or min(max(usual, math.ceil(400 / steps)), math.ceil(8000 / steps))
         circuits, head = module.circuits, module.head
         biases = [head.bias] if circuits.bias is None else [head.bias, circuits.bias]
         groups: list[dict[str, Any]] = [
@@ -227,8 +237,10 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train on `X` (rows, columns), an array, data frame or sparse matrix, and labels `y` (rows,)."""
-        vars(self).pop("module_", None)  # a fit that fails must not leave old weights with a new scaling
+        self.__dict__.pop("module_", None)  # a fit that fails must not leave old weights with a new scaling
         self._check_settings()
+        if y is not None and not sparse.issparse(y) and any(map(_is_missing, np.asarray(y, object).flat)):
+            raise ValueError("y holds a missing value (None, NaN or NA). Drop the rows that have no label.")
         X, y = self._validated(X, y, reset=True)
         self.classes_, labels = _classes(y)
         if len(self.classes_) < 2:
