@@ -1,6 +1,8 @@
-"""The paper's circuit written gate by gate on PennyLane's own simulators. It shares no code with the package."""
+"""What tests compare with and feed in. None of it shares code with the package."""
 
+import gzip
 import math
+import struct
 from contextlib import contextmanager
 
 import pennylane as qp
@@ -70,3 +72,17 @@ def assert_same(ours, theirs, inputs, order=2, atol=1e-10):
     pairs = zip(derivatives(ours, inputs, order), derivatives(theirs, inputs, order), strict=True)
     for mine, expected in pairs:
         torch.testing.assert_close(mine, expected, atol=atol, rtol=0, check_dtype=False)
+
+
+def write_idx(folder, packed=False):
+    """A small data set in MNIST's files, where class c has a bright row 2c + 3."""
+    labels = (torch.arange(200) % 10).byte()
+    images = torch.randint(140, (200, 28, 28), dtype=torch.uint8)
+    images[torch.arange(200), 2 * labels.long() + 3] = 255
+    folder.mkdir(parents=True, exist_ok=True)
+    for split in ("train", "t10k"):
+        for name, array in (("images-idx3", images), ("labels-idx1", labels)):
+            content = struct.pack(f">{array.ndim + 1}i", 2048 + array.ndim, *array.shape) + array.numpy().tobytes()
+            file = folder / f"{split}-{name}-ubyte{'.gz' * packed}"
+            file.write_bytes(gzip.compress(content) if packed else content)
+    return images, labels

@@ -41,7 +41,7 @@ def _keep(name: str, result: Result, settings: dict[str, Any], out: Path) -> Non
     """Write a finished experiment, then the report of all that this folder holds."""
     for label, figure in result.figures.items():
         image = io.BytesIO()
-        figure.savefig(image, format="png")
+        figure.savefig(image, format="png", dpi=figure.dpi)
         write_atomically(out / "figures" / f"{label}.png", image.getvalue())
     rows = [{"experiment": name, **dataclasses.asdict(row)} for row in result.rows]
     part = {"title": result.title, "text": "\n\n".join(result.blocks), "rows": rows, "settings": settings}

@@ -131,6 +131,11 @@ class QNN(QuantumModule):
             nn.init.zeros_(self.bias)
 
     @property
+    def suggested_lr(self) -> float:
+        """A rate at which Adam trains this width: a step can move the output's phase by rate x width."""
+        return min(0.1, 1.2 / self.in_features)
+
+    @property
     def layers(self) -> str:
         """The layers, such as `"XX-ZZ"`."""
         return "-".join(self._circuit.layers)

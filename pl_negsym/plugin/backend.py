@@ -39,6 +39,11 @@ def state_bytes(name: str, n_wires: int) -> int:
     return 16 * _SIMULATORS[name][0] ** n_wires if name in _SIMULATORS else 0
 
 
+def _short_name(device: Any) -> str:
+    """The name that `qp.device` knows. Plugins on the older interface, such as Qiskit's, keep it apart."""
+    return getattr(device, "short_name", device.name)
+
+
 def _open(name: str, wires: Any, **options: Any) -> Any:
     try:
         return qp.device(name, wires=wires, **options)
@@ -98,7 +103,7 @@ class Backend:
         if shots is not None and (isinstance(shots, bool) or not isinstance(shots, Integral) or int(shots) < 1):
             raise ValueError(f"shots must be a whole number of at least 1, or None, but it is {shots!r}.")
         self.device = OURS if device is None else device
-        self.name: str = self.device if isinstance(self.device, str) else self.device.name
+        self.name: str = self.device if isinstance(self.device, str) else _short_name(self.device)
         self.wires, self.diff_method = wires, diff_method
         self.noise = None if isinstance(noise, Noise) and noise == Noise() else noise
         _require_state(self.name, len(wires or ()))

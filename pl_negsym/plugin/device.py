@@ -7,12 +7,17 @@ from typing import Any
 
 import pennylane as qp
 import torch
+from autograd.tracer import isbox
 from pennylane.devices import ExecutionConfig, preprocess
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
-from pennylane.measurements import ExpectationMP, ProbabilityMP, VarianceMP
+from pennylane.measurements import ClassicalShadowMP, ExpectationMP, ProbabilityMP, SampleMeasurement, ShadowExpvalMP, VarianceMP
 
+from pl_negsym.plugin.full_state import FullState
 from pl_negsym.plugin.gates import as_tensor
 from pl_negsym.plugin.simulate import simulate
+
+_OWN_METHODS = ("best", "backprop", "adjoint")
+_OWN_INTERFACES = ("torch", "numpy", "auto")
 
 
 @qp.transform
@@ -24,6 +29,14 @@ def _defer_measurements(tape: Any) -> Any:
 
 def _interface(config: Any) -> str:
     return qp.math.Interface(config.interface).value
+
+
+def _wants_vjp(config: Any, circuit: Any) -> bool:
+    """Whether Autograd asks for no more than first derivatives of real results, which torch can hand back."""
+    if _interface(config) != "autograd" or config.derivative_order > 1 or circuit is None:
+        return False
+    nested = any(isbox(value) and isbox(value._value) for value in circuit.get_parameters(trainable_only=False))
+    return not nested and all(isinstance(mp, ExpectationMP | VarianceMP | ProbabilityMP) for mp in circuit.measurements)
 
 
 @simulator_tracking
@@ -59,25 +72,24 @@ class NegsymQubit(qp.devices.Device):
         self._seeds = None if seed is None else torch.Generator().manual_seed(seed)
 
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
-        """Without shots: torch backpropagates to any order, and Autograd gets first derivatives through it."""
-        if execution_config is None:
-            return True
-        if execution_config.gradient_method not in ("best", "backprop", "adjoint"):
+        """Without shots, torch backpropagates through the engines, and Autograd gets first derivatives from it.
+
+        JAX, and Autograd's higher derivatives, backpropagate through a state vector where one is allowed.
+        """
+        if execution_config is None or circuit is None:
+            return execution_config is None or execution_config.gradient_method in _OWN_METHODS
+        if execution_config.gradient_method not in _OWN_METHODS or circuit.shots:
             return False
-        if circuit is None:
-            return True
-        if _interface(execution_config) == "autograd":
-            real = all(isinstance(mp, ExpectationMP | VarianceMP | ProbabilityMP) for mp in circuit.measurements)
-            return not circuit.shots and real and execution_config.derivative_order == 1
-        return not circuit.shots and _interface(execution_config) in ("torch", "numpy", "auto")
+        own = _interface(execution_config) in _OWN_INTERFACES or _wants_vjp(execution_config, circuit)
+        return own or FullState(circuit, self.max_state_wires).available
 
     supports_vjp = supports_derivatives
 
     def setup_execution_config(self, config: Any = None, circuit: Any = None) -> Any:
         config = config or ExecutionConfig()
-        if config.gradient_method not in ("best", "backprop", "adjoint"):
+        if config.gradient_method not in _OWN_METHODS:
             return config
-        through_vjp = _interface(config) == "autograd"
+        through_vjp = _wants_vjp(config, circuit)
         return replace(
             config,
             gradient_method="adjoint" if through_vjp else "backprop",
@@ -91,6 +103,11 @@ class NegsymQubit(qp.devices.Device):
         pipeline = qp.CompilePipeline()
         pipeline.add_transform(preprocess.validate_device_wires, self.wires, name=self.name)
         pipeline.add_transform(_defer_measurements)
+        pipeline.add_transform(
+            preprocess.validate_measurements,
+            sample_measurements=lambda mp: isinstance(mp, SampleMeasurement | ClassicalShadowMP | ShadowExpvalMP),
+            name=self.name,
+        )
         return pipeline
 
     @contextmanager
@@ -101,7 +118,11 @@ class NegsymQubit(qp.devices.Device):
             yield
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
+        config = execution_config or ExecutionConfig()
+        foreign = config.gradient_method == "backprop" and _interface(config) not in _OWN_INTERFACES
         with self._randomness(), qp.QueuingManager.stop_recording():
+            if foreign:
+                return tuple(FullState(tape, self.max_state_wires).run(_interface(config)) for tape in circuits)
             return tuple(simulate(tape, self.max_state_wires) for tape in circuits)
 
     def compute_vjp(self, circuits: Any, cotangents: Any, execution_config: Any = None) -> Any:

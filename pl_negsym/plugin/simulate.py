@@ -14,12 +14,11 @@ from pl_negsym.engines.limits import memory_limit, require_memory
 from pl_negsym.engines.plan import Circuit
 from pl_negsym.plugin import gates, measuring
 from pl_negsym.plugin.chains import Chain
+from pl_negsym.plugin.full_state import GATE_OVERHEAD, FullState
 from pl_negsym.plugin.gates import Unsupported
 from pl_negsym.plugin.measuring import Engine
 from pl_negsym.plugin.star_circuit import StarCircuit
 from pl_negsym.plugin.stars import read_star
-
-_GATE_OVERHEAD = 5000  # default.qubit's cost of a gate, in amplitudes
 
 
 def _template(tape: Any, device: torch.device) -> list[Tensor] | None:
@@ -60,46 +59,11 @@ def _best_engine(tape: Any, rows: int) -> Engine:
             engines.append(read(ops, wires))
         except Unsupported as reason:
             reasons.append(str(reason))
-        if engines and engines[0].work(rows) < _GATE_OVERHEAD * len(wires):
+        if engines and engines[0].work(rows) < GATE_OVERHEAD * len(wires):
             break
     if not engines:
         raise Unsupported("; and ".join(reasons))
     return min(engines, key=lambda engine: engine.work(rows))
-
-
-class _FullState:
-    """PennyLane's own simulator, for circuits of any shape that are narrow enough."""
-
-    def __init__(self, tape: Any, max_wires: int) -> None:
-        self.tape = tape
-        self.mixed = any(
-            gates.is_channel(op) or getattr(op.hyperparameters.get("noise"), "has_channels", False)
-            for op in tape.operations
-        )
-        self.qubits = len(tape.wires) * (2 if self.mixed else 1)
-        self.available = self.qubits <= max_wires
-
-    def work(self, rows: int) -> int:
-        gate_count = sum(len(op.wires) for op in self.tape.operations)
-        return gate_count * (_GATE_OVERHEAD + rows * 2**self.qubits)
-
-    def run(self, *, backprop: bool) -> Any:
-        simulator = qp.device(self.name, seed=int(torch.randint(2**31, ())) if self.tape.shots else 0)
-        config = qp.devices.ExecutionConfig(interface="torch" if backprop else "numpy")
-        config = simulator.setup_execution_config(config, self.tape)
-        config = dataclasses.replace(config, gradient_method="backprop" if backprop else None)
-        tapes, finish = simulator.preprocess_transforms(config)([self.tape])
-        kept = len(tapes[0].operations) if backprop and torch.is_grad_enabled() else 0
-        require_memory(
-            16 * 2**self.qubits * (self.tape.batch_size or 1) * (3 + kept),
-            f"This circuit is neither a star nor a chain, and its full state on {len(self.tape.wires)} wires",
-            "Send fewer rows at once, or use lightning.qubit.",
-        )
-        return finish(simulator.execute(tapes, config))[0]
-
-    @property
-    def name(self) -> str:
-        return "default.mixed" if self.mixed else "default.qubit"
 
 
 def simulate(tape: Any, max_state_wires: int) -> Any:
@@ -118,18 +82,18 @@ def simulate(tape: Any, max_state_wires: int) -> Any:
 
     if (results := _template(tape, device)) is not None:
         return pack(results)
-    full = _FullState(tape, max_state_wires)
+    full = FullState(tape, max_state_wires)
     try:
         engine = _best_engine(tape, len(rows))
     except Unsupported as reason:
         if full.available:
-            return full.run(backprop=bool(tensors))
+            return full.run("torch" if tensors else "numpy")
         raise DeviceError(
             f"This circuit is not supported on negsym.qubit at {len(tape.wires)} wires: {reason}. "
             f"Use {'default.mixed' if full.mixed else 'lightning.qubit, or default.tensor for a wide circuit'}."
         ) from None
     if full.available and (full.work(len(rows)) < engine.work(len(rows)) or engine.memory(1) > memory_limit()):
-        return full.run(backprop=bool(tensors))
+        return full.run("torch" if tensors else "numpy")
     require_memory(engine.memory(1), f"This circuit on {len(tape.wires)} wires", "Use fewer layers.")
     if not tape.shots:
         return pack(measuring.exact(engine, tape.measurements, tape.wires, rows))

@@ -23,6 +23,7 @@ Objective = Callable[..., Tensor]
 Schedule = Callable[[float], float]
 
 _EVALUATION_ROWS = 1024
+_USUAL_LR = 1e-2
 _SCHEDULES: dict[str, Schedule] = {"cosine": lambda done: (1 + math.cos(math.pi * done)) / 2}
 
 
@@ -142,12 +143,14 @@ def _finite(tensors: Batch) -> bool:
     return all(bool(tensor.isfinite().all()) for tensor in tensors)
 
 
-def _make_optimizer(optimizer: Optimizer | Callable[..., Optimizer] | None, model: nn.Module, lr: float) -> Optimizer:
+def _make_optimizer(optimizer: Optimizer | Callable[..., Optimizer] | None, model: nn.Module, lr: float | None) -> Optimizer:
     if isinstance(optimizer, Optimizer):
         return optimizer
     parameters = [p for p in model.parameters() if p.requires_grad]
     if not parameters:
         raise ValueError("The model has no parameter that requires a gradient, so there is nothing to fit.")
+    if lr is None:
+        lr = min(getattr(module, "suggested_lr", _USUAL_LR) for module in model.modules())
     if optimizer is not None:
         return optimizer(parameters, lr=lr)
     return torch.optim.Adam(parameters, lr=lr, fused=all(p.is_floating_point() for p in parameters))
@@ -175,7 +178,7 @@ def fit(
     validation: Any = None,
     epochs: int = 10,
     batch_size: int | None = 32,
-    lr: float = 1e-2,
+    lr: float | None = None,
     optimizer: Optimizer | Callable[..., Optimizer] | None = None,
     schedule: str | Schedule | None = None,
     clip: float | None = None,
@@ -200,7 +203,8 @@ def fit(
         validation: Data to score after each epoch as `"val_loss"` and so on, or a dict of named sets.
         epochs: The most passes over the data.
         batch_size: Rows in a step; `None` takes them all.
-        lr: The learning rate, unless `optimizer` is an instance.
+        lr: The learning rate, unless `optimizer` is an instance. By default the least `suggested_lr` among
+            the modules, where one without that attribute suggests 0.01.
         optimizer: An optimiser, or a class that is called as `optimizer(parameters, lr=lr)`. Default: Adam.
         schedule: `"cosine"`, or a function from the share of the run done to a factor on the rate.
         clip: The largest norm of the gradient.

@@ -155,6 +155,12 @@ def test_numpy_values_and_autograd_gradients(method):
     np.testing.assert_allclose(qp.jacobian(ours)(x, weights), qp.jacobian(theirs)(x, weights), atol=1e-12)
 
 
+def test_autograds_second_derivative_is_right():
+    x, weights = np.array([0.2, 0.9]), qp.numpy.array([[0.3, 0.4], [1, -1]])
+    ours, theirs = (qp.jacobian(qp.grad(paper_qnode(qp.device(name)))) for name in ("negsym.qubit", "default.qubit"))
+    np.testing.assert_allclose(ours(x, weights), theirs(x, weights), atol=1e-12)
+
+
 @pytest.mark.parametrize("embed", [qp.BasisState, qp.BasisEmbedding])
 def test_basis_states(embed):
     @qp.qnode(engines_only())
@@ -207,7 +213,7 @@ def test_any_other_narrow_circuit_is_computed():
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        (lambda: ring(40), r"CNOT on wires \[1, 2\] does not touch.*lightning.qubit"),
+        (lambda: (qp.CNOT([1, 2]), qp.CNOT([2, 3])), r"CNOT on wires \[1, 2\] does not touch.*lightning.qubit"),
         (lambda: qp.Toffoli([1, 2, 3]), r"Toffoli on wires \[1, 2, 3\]"),
         (lambda: [qp.CZ([0, 1]) @ qp.H(0) for _ in range(13)], "limit of 12"),
         (lambda: (qp.CZ([5, 6]), qp.BitFlip(0.1, 0)), "default.mixed"),

@@ -1,0 +1,93 @@
+"""Accuracy and the symmetry gap against shots and noise: the paper's open question on mixed states."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pennylane as qp
+import torch
+
+from pl_negsym.data import Digits, Split
+from pl_negsym.engines.noise import Noise
+from pl_negsym.experiments import protocols
+from pl_negsym.experiments.result import Context, Result, Row
+from pl_negsym.plugin.channels import layer_noise
+
+_CHANNELS = ["depolarizing", "bit_flip", "dephasing", "amplitude_damping"]
+_STRENGTHS = [0.001, 0.01, 0.03, 0.1, 0.3]
+_SHOTS = [1, 10, 100, 1000, 10_000]
+_NARROW = {4: [5, 6, 9, 10], 6: [5, 6, 9, 10, 13, 14]}  # the middle two columns of a 4x4 image
+
+Curve = list[list[Row]]  # at each setting, the accuracy, the gap and the contrast
+
+
+def per_gate(noise: Noise) -> Any:
+    """The same channels after every two-qubit gate, on its two wires."""
+    return qp.NoiseModel({qp.noise.op_in([qp.IsingXX, qp.IsingZZ]): lambda op, **_: layer_noise(noise, op.wires)})
+
+
+@torch.no_grad()
+def _measure(result: Result, label: str, setting: str, qnns: Iterable[Any], test: Split) -> list[Row]:
+    pairs = [qnn(torch.stack([test.x, 1 - test.x]))[..., 0] for qnn in qnns]
+    measures = {
+        "accuracy": [((f > 0) == (test.y > 0)).double().mean() for f, _ in pairs],
+        "symmetry gap": [(f - negated).abs().mean() for f, negated in pairs],
+        "contrast": [f.abs().mean() for f, _ in pairs],
+    }
+    return [result.add(label, f"{name}, {setting}", values) for name, values in measures.items()]
+
+
+def _plot(result: Result, name: str, caption: str, curves: dict[str, Curve], xs: Sequence[float], xlabel: str) -> None:
+    axes = result.figure(name, caption, 2, height=3.6)
+    for column, (ax, ylabel) in enumerate(zip(axes, ("accuracy", "mean |f(x) - f(not x)|"), strict=True)):
+        for index, (label, curve) in enumerate(curves.items()):
+            medians = [rows[column].median for rows in curve]
+            ax.plot(xs, medians, marker="osv^D"[index], markersize=9 - 1.5 * index, label=label.replace("_", " "))
+        ax.set(xlabel=xlabel, ylabel=ylabel, xscale="log")
+    axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
+
+
+def run(context: Context) -> Result:
+    result = Result("Shots and noise")
+    protocols.build("Q1", context, 0, 784, noise=Noise(dephasing=0.1))
+    data = {size**2: protocols.mnist(context.data, size) for size in (28, 4)}
+    data |= {n: Digits(*(Split(x[:, pixels], y) for x, y in data[16])) for n, pixels in _NARROW.items()}
+    trained: dict[int, list[Any]] = {
+        width: [qnn.double() for qnn in protocols.sound_runs("Q1", context, 3, own.train)] for width, own in data.items()
+    }
+
+    def measure(width: int, setting: str, **options: Any) -> list[Row]:
+        qnns = (qnn.with_backend(context.backend, **options) for qnn in trained[width])
+        test = data[width].test.select(torch.arange(context.pick(1968, 200)))
+        return _measure(result, f"Q1, {width} qubits", setting, qnns, test)
+
+    result.text(
+        "Q1 is trained exactly by the sound protocol, then run on all test images with shots or with noise. The "
+        "*symmetry gap* is the mean of |f(x) - f(not x)|."
+    )
+    curves = {f"{n} qubits": [measure(n, f"{shots} shots", shots=shots) for shots in _SHOTS] for n in (16, 784)}
+    _plot(result, "noise-shots", "Accuracy and symmetry gap against shots", curves, _SHOTS, "shots")
+
+    curves = {
+        channel: [measure(784, f"{channel} {p} per layer", noise=Noise(**{channel: p})) for p in _STRENGTHS]
+        for channel in [*_CHANNELS, "readout"]
+    }
+    _plot(result, "noise-channels", "Each channel per layer at 784 qubits", curves, _STRENGTHS, "strength per layer")
+    gaps = {channel: max(max(gap.values) for _, gap, _ in curve) for channel, curve in curves.items()}
+    kept, broken = ([c for c, gap in gaps.items() if (gap < 1e-9) == holds] for holds in (True, False))
+    result.summary = f"the symmetry survives {', '.join(kept)}; it is broken by {', '.join(broken) or 'none'}"
+    result.text(f"On mixed states {result.summary.replace('_', ' ')}.")
+
+    result.text(
+        "Noise per layer flatters a wide circuit: on hardware the readout takes one gate for each pixel and layer, "
+        "and each gate is noisy. Here is a strength of 0.03 both ways, on four and six middle pixels of the 4x4 image. "
+        "The contrast is the mean of |f|, which sets how many shots an answer needs."
+    )
+    lines = []
+    for width, channel in itertools.product(context.pick([4, 6], [4]), _CHANNELS):
+        noise = Noise(**{channel: 0.03})
+        for where, applied in (("layer", noise), ("gate", per_gate(noise))):
+            rows = measure(width, f"{channel} 0.03 per {where}", noise=applied)
+            lines.append([width, channel.replace("_", " "), where, *rows])
+    result.table(["Data qubits", "Channel", "After each", "Accuracy", "Symmetry gap", "Contrast"], lines)
+    return result

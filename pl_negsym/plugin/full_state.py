@@ -1,0 +1,45 @@
+"""PennyLane's own simulators, for circuits of any shape that are narrow enough."""
+
+from dataclasses import replace
+from typing import Any
+
+import pennylane as qp
+import torch
+
+from pl_negsym.engines.limits import require_memory
+from pl_negsym.plugin.gates import is_channel
+
+GATE_OVERHEAD = 5000  # default.qubit's cost of a gate, in amplitudes
+
+
+class FullState:
+    """A tape on a state vector or, with noise, on a density matrix, which counts as twice the wires."""
+
+    def __init__(self, tape: Any, max_wires: int) -> None:
+        self.tape = tape
+        self.mixed = any(
+            is_channel(op) or getattr(op.hyperparameters.get("noise"), "has_channels", False)
+            for op in tape.operations
+        )
+        self.qubits = len(tape.wires) * (2 if self.mixed else 1)
+        self.available = self.qubits <= max_wires
+
+    def work(self, rows: int) -> int:
+        """Roughly, the numbers that evaluating it touches."""
+        return sum(len(op.wires) for op in self.tape.operations) * (GATE_OVERHEAD + rows * 2**self.qubits)
+
+    def run(self, interface: str) -> Any:
+        """The results, computed in the interface's own arrays so that it can backpropagate."""
+        seed = int(torch.randint(2**31, ())) if self.tape.shots else 0
+        simulator = qp.device("default.mixed" if self.mixed else "default.qubit", seed=seed)
+        backprop = interface != "numpy"
+        config = simulator.setup_execution_config(qp.devices.ExecutionConfig(interface=interface), self.tape)
+        config = replace(config, gradient_method="backprop" if backprop else None)
+        tapes, finish = simulator.preprocess_transforms(config)([self.tape])
+        kept = len(tapes[0].operations) if backprop and torch.is_grad_enabled() else 0
+        require_memory(
+            16 * 2**self.qubits * (self.tape.batch_size or 1) * (3 + kept),
+            f"The full state of this circuit on {len(self.tape.wires)} wires",
+            "Send fewer rows at once, or use lightning.qubit.",
+        )
+        return finish(simulator.execute(tapes, config))[0]
