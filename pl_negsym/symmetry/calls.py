@@ -15,15 +15,16 @@ def is_weight(value: Any) -> bool:
     """Whether `value` is a real number, or an array of them."""
     if isinstance(value, torch.Tensor):
         return not value.is_complex()
-    return isinstance(value, Number | np.ndarray | np.generic) and np.asarray(value).dtype.kind in "biuf"
+    is_array = hasattr(value, "__array_namespace__")  # NumPy's or JAX's
+    return (is_array or isinstance(value, Number | np.generic)) and np.asarray(value).dtype.kind in "biuf"
 
 
 def like(values: Any, original: Any) -> Any:
-    """A copy of the NumPy `values` as real numbers in `original`'s library."""
+    """A copy of the NumPy `values` as real numbers, in torch if `original` is."""
     if isinstance(original, torch.Tensor):
         dtype = original.dtype if original.is_floating_point() else torch.get_default_dtype()
         return torch.tensor(values, dtype=dtype, device=original.device)
-    return np.array(values, float) if isinstance(original, np.ndarray) else float(values)
+    return float(values) if isinstance(original, Number) else np.array(values, float)
 
 
 def _walk(replace: Replace, name: str, value: Any) -> Any:

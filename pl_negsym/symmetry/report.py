@@ -55,9 +55,13 @@ def _some(items: Sequence[str], separator: str = ", ") -> str:
     return separator.join(items[:_SHOWN]) + more
 
 
+def _consecutive(indices: Any) -> list[NDArray]:
+    return np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
+
+
 def _runs(indices: Any) -> str:
     """Sorted indices as, for instance, "0, 2-9"."""
-    runs = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
+    runs = _consecutive(indices)
     return _some([f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs])
 
 
@@ -65,6 +69,9 @@ def _slices(mask: NDArray[np.bool_]) -> list[list[str]]:
     """Indices, with ":" where possible, that cover the true entries of `mask`."""
     if not mask.any() or mask.all():
         return [[":"] * mask.ndim] if mask.any() else []
+    if mask.ndim == 1:
+        runs = _consecutive(np.flatnonzero(mask))
+        return [[f"{run[0]}:{run[-1] + 1}" if len(run) > 1 else str(run[0])] for run in runs]
     if (mask == mask[0]).all():
         return [[":", *rest] for rest in _slices(mask[0])]
     return [[str(index), *rest] for index, part in enumerate(mask) for rest in _slices(part)]

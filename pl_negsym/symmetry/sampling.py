@@ -55,8 +55,8 @@ class Samples(NamedTuple):
 
 
 def _leaves(result: Any) -> Iterator[NDArray]:
-    if isinstance(result, list | tuple):
-        for part in result:
+    if isinstance(result, list | tuple | dict):
+        for part in result.values() if isinstance(result, dict) else result:
             yield from _leaves(part)
         return
     if isinstance(result, torch.Tensor):

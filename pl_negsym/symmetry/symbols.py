@@ -44,6 +44,11 @@ def _combine(operation: Callable[[float, float], float], a: Coefficient, b: Coef
     return b if isinstance(b, frozenset) else operation(a, b)
 
 
+def _bit(values: Any) -> Any:
+    """Bits as they are, and NaN, which symbols refuse, for anything else."""
+    return np.where((values == 0) | (values == 1), values, np.nan)
+
+
 def _binary(method: Callable[["Symbol", "Symbol"], "Symbol"]) -> Callable[["Symbol", Any], Any]:
     """An operator from its rule for two symbols. With an array it works on each entry."""
 
@@ -171,6 +176,7 @@ class Symbol(_TorchLike):
     __pow__ = _binary(_power)
     __rpow__ = _binary(lambda a, b: b._power(a))
     __mod__ = _binary(lambda a, b: a.map(lambda v: v % b._number(), jumps=True))
+    __xor__ = __rxor__ = _binary(lambda a, b: (a.map(_bit) + b.map(_bit)) % 2)
 
     def __neg__(self) -> "Symbol":
         return self * -1
@@ -240,7 +246,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("to", "as_tensor", "tensor", "clone", "detach", "cpu", "float", "double"), _cast),
     "div": operator.truediv,
     "sigmoid": _mapped(expit),
-    "long": lambda values: _cast(values, int),
+    **dict.fromkeys(("int", "long"), lambda values: _cast(values, int)),
     "stack": lambda values, dim=0: np.stack(values, dim),
     "cat": lambda values, dim=0: np.concatenate(values, dim),
     "flip": lambda values, dims: _wrap(np.flip(values, tuple(dims))),

@@ -1,6 +1,7 @@
 """Run a QNode's function on symbols, then check that real runs build the same circuit."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -58,7 +59,8 @@ def _check_qnode(qnode: qp.QNode) -> None:
     if type(qnode) is not qp.QNode or hasattr(qnode.device, "original_device"):
         raise Unprovable("its QNode is a subclass, or its device is transformed")
     for transform in qnode.compile_pipeline:
-        if transform.tape_transform not in _HARMLESS:
+        customised = transform.kwargs.keys() & {"atol", "fixed_decomps", "alt_decomps"}
+        if transform.tape_transform not in _HARMLESS or customised:
             name = getattr(transform.tape_transform, "__name__", transform)
             raise Unprovable(f"the proof does not cover the transform {name}")
 
@@ -114,7 +116,10 @@ def _replay(call: Call, traced: Circuit, bits: NDArray, weights: dict[str, NDArr
     for probe, style in ((n % _PROBES, styles[n % len(styles)]) for n in range(_PROBES * len(styles))):
         concrete = call.replaced(lambda name, value: like(weights[name][probe], value))  # noqa: B023
         try:
-            real = _record(concrete, style(bits[probe]))
+            with warnings.catch_warnings(
+                action="ignore"
+            ):  # they may be about a style that the user never passes
+                real = _record(concrete, style(bits[probe]))
         except Unprovable:
             raise
         except Exception:

@@ -112,6 +112,7 @@ def test_the_report_reads_plainly_and_pickles():
         "A flip of x[1] only changes its sign.",
         "Weights with no effect (1 of 2): weights[1].",
     ]
+    assert "weights[0, 0:2], weights[0, 3:5], weights[1, :]." in str(audit(QNN(5).features).outputs[2])
     assert "bias=True" in str(audit(QNN(4)))
     assert "readout='Z'" in str(audit(QNN(4, readout="X")))
     assert "Remedy" not in str(audit(QNN(4, bias=True)))

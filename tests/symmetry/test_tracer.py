@@ -88,6 +88,7 @@ BEHIND_ITS_BACK = {
     "power": lambda x, w: qp.pow(qp.SX(0), x[0]),
     "branch on a weight": lambda x, w: qp.RY(x[0] if w[1] else 0.0, 0),
     "nonlinear mixture": lambda x, w: qp.RY(np.sin(w[1] * x[0]), 0),
+    "xor of other numbers": lambda x, w: qp.RY(PI / 2 * ((2 * x[0]) ^ x[1]), 0),
     "reset": reset,
     "matrix": lambda x, w: qp.QubitUnitary(qp.CH.compute_matrix(), [1, 0]),
     "amplitudes": lambda x, w: (qp.AmplitudeEmbedding([x[0], 1], 3, normalize=True), qp.CNOT([3, 0])),
@@ -120,6 +121,7 @@ TRACED = {
     "almost pi": lambda x, w: qp.RY(3.1415 * x[2], 0),
     "integer cast": lambda x, w: qp.RY(PI * (x / 2).astype(int)[0] + x.astype(int)[1], 0),
     "changed in place": lambda x, w: qp.RY(np.multiply(x, 0.5, out=x)[0], 0),
+    "xor": lambda x, w: qp.RY(PI * (x.astype(int)[0] ^ x.astype(int)[1] ^ 1) * x[2], 0),
     "sign": lambda x, w: qp.RY((-1) ** x[1] * w[1] + 0.2, 0),
     "qp.math": lambda x, w: qp.RY(qp.math.cos(qp.math.stack([x[0], x[1]])[1]) * qp.math.sin(w[1]), 0),
 }
@@ -244,6 +246,7 @@ def test_transforms():
     args, mixed = (np.ones(1),), qp.device("default.mixed", wires=3)
     circuit = with_extra(lambda x, w: None, mixed)
     assert audit(qp.transforms.merge_rotations(circuit), 3, args=args).proved
+    assert not audit(qp.transforms.merge_rotations(circuit, atol=2.0), 3, args=args).proved
     assert audit(squared(circuit), 3, args=args).sign([1, 0, 0]) is None
     for noisy in (damped(circuit), with_extra(lambda x, w: None, damped(mixed))):
         report = audit(noisy, 3, args=args)
