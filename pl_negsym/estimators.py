@@ -211,10 +211,10 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
         return rows
 
     def _train(self, module: Ensemble, x: Tensor, y: Tensor) -> None:
-        batch_size = self.batch_size or min(max(32, len(x) // 128), 256)
+        usual_epochs, usual_steps = (35, 128) if x.dtype == torch.bool else (20, 64)  # bits cost less
+        batch_size = self.batch_size or min(max(32, len(x) // usual_steps), 256)
         steps = math.ceil(len(x) / batch_size)
-        usual = 35 if x.dtype == torch.bool else 20
-        epochs = self.epochs or min(max(usual, math.ceil(400 / steps)), math.ceil(8000 / steps))
+        epochs = self.epochs or min(max(usual_epochs, math.ceil(400 / steps)), math.ceil(8000 / steps))
         circuits, head = module.circuits, module.head
         biases = [head.bias] if circuits.bias is None else [head.bias, circuits.bias]
         groups: list[dict[str, Any]] = [
