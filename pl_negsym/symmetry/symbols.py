@@ -7,6 +7,7 @@ that sum. A coefficient is a number or, once a weight is involved, only the set 
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,6 +27,7 @@ OUTSIDE_WEIGHT = -1  # a value that requires a gradient, but is not among the ar
 _MAX_TERMS = 256
 _MAX_TABULATED_TERMS = 6
 _LARGEST_NUMBER = 1e6  # beyond this, rounding could swallow a bit
+_LIBRARIES = {"autograd", "autoray", "copy", "functools", "numpy", "pennylane", "pl_negsym", "scipy", "torch"}
 _refusals: ContextVar[list[str]] = ContextVar("refusals")
 
 
@@ -36,6 +38,17 @@ class Unprovable(Exception):
 def _refuse(reason: str) -> NoReturn:
     _refusals.get([]).append(reason)
     raise Unprovable(reason)
+
+
+def _note_type_test() -> None:
+    """A symbol has failed an `isinstance` or a `hasattr`. In the user's code, real input may pass it."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_name in ("__instancecheck__", "is_tensor"):
+        frame = frame.f_back
+    if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+        _refusals.get([]).append(
+            "it tests the type of a traced value, or uses an attribute that the tracer lacks"
+        )
 
 
 def _combine(operation: Callable[[float, float], float], a: Coefficient, b: Coefficient) -> Coefficient:
@@ -74,8 +87,16 @@ class _TorchLike:
 
     def __getattr__(self, name: str) -> Any:
         if name not in _FUNCTIONS:
+            if not name.startswith("__"):  # NumPy and torch look for protocols from the user's frame
+                _note_type_test()
             raise AttributeError(name)
         return partial(_FUNCTIONS[name], self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this before it says no."""
+        _note_type_test()
+        return type(self)
 
     def astype(self, *args: Any, **kwargs: Any) -> Any:
         return _cast(self, *args, **kwargs)

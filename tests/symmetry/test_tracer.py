@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import numbers
 import types
 
 import numpy as np
@@ -289,3 +290,17 @@ def test_a_circuit_too_wide_to_sample_is_refused_with_the_reason():
 
     with pytest.raises(MemoryError, match=r"(?s)Sampling 40 qubits.*because it branches"):
         audit(circuit, 40)
+
+
+@pytest.mark.parametrize(
+    "is_real",
+    [
+        lambda x: isinstance(x, torch.Tensor),
+        lambda x: torch.is_tensor(x),
+        lambda x: isinstance(x[0], numbers.Real),
+        lambda x: hasattr(x, "numpy"),
+    ],
+)
+def test_a_rare_branch_behind_a_type_test_is_not_proved(is_real):
+    circuit = with_extra(lambda x, w: turn(is_real(x) and x.sum() == 1))
+    assert "tests the type" in audit(circuit, 40, args=(np.zeros(1),)).reason
