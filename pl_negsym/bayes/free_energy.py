@@ -37,7 +37,8 @@ class FreeEnergy(nn.Module):
         estimator: `"exact"` sums over all strings. `"score"` uses samples and their exact `log_prob`.
             `"discriminator"` uses samples alone, and has first derivatives only. `"auto"` takes the last
             with shots, the second past 16 bits on our own device, and else the first.
-        samples: Samples for each estimate. A Born machine's shots take their place.
+        samples: Samples for each score-function estimate, and for the discriminator's training. Parameter
+            shift uses the Born machine's shots.
         discriminator: The classifier that estimates log(q / prior).
         discriminator_steps: Its steps of training before each estimate.
         discriminator_lr: Its learning rate.
@@ -115,7 +116,7 @@ class FreeEnergy(nn.Module):
 
     def train_discriminator(self, q: BitDistribution, discriminator: Discriminator) -> None:
         """Take the discriminator's steps on fresh samples of q and of the prior."""
-        from_q = q.draw(q.shots or self.samples)
+        from_q = q.draw(self.samples)
         if self.prior is None:
             from_prior = torch.randint_like(from_q, 2)
         else:

@@ -56,7 +56,8 @@ class MetaLearner(BayesianModel):
         network: The `BinaryNetwork`.
         born: The posterior's family, whose weights are xi; by default `BornMachine(network.n_weights)`.
         steps: Inner steps.
-        step_size: The root mean square change of an angle in a step, in radians.
+        step_size: The root mean square change of an angle in the first step, in radians. The sizes fall
+            evenly from there, to step_size / steps in the last.
         learn_step_sizes: Train a size for each step in the outer loop.
         order: 2 differentiates through the inner loop's gradients. 1 takes them for constants, and is the
             only order that shots allow.
@@ -78,7 +79,7 @@ class MetaLearner(BayesianModel):
         born: BornMachine | MarkovChain | None = None,
         *,
         steps: int = 5,
-        step_size: float = 0.2,
+        step_size: float = 0.4,
         learn_step_sizes: bool = True,
         order: int = 2,
         **options: Any,
@@ -90,8 +91,8 @@ class MetaLearner(BayesianModel):
             raise ValueError(f"step_size must be positive, but it is {step_size}.")
         self.steps, self.order = check_count("steps", steps, 1), order
         self._check_order()
-        sizes = self.born.weights.new_full((self.steps,), math.log(step_size))
-        self.log_step_sizes = nn.Parameter(sizes, requires_grad=learn_step_sizes)
+        sizes = torch.linspace(step_size, step_size / steps, steps).to(self.born.weights)
+        self.log_step_sizes = nn.Parameter(sizes.log(), requires_grad=learn_step_sizes)
 
     def _check_order(self) -> None:
         if self.order == 2 and self.energy.estimator == "discriminator":
@@ -136,9 +137,9 @@ class MetaLearner(BayesianModel):
         q = self.born.distribution(self._inner_loop(x_support, y_support))
         return energy.expected(q, self.cost(x_query, y_query)).mean() / x_query.shape[1]
 
-    def forward(self, x_support: Tensor, y_support: Tensor, x_query: Tensor, y_query: Tensor) -> Tensor:
-        """`objective`."""
-        return self.objective(x_support, y_support, x_query, y_query)
+    def forward(self, x_support: Tensor, y_support: Tensor, x_query: Tensor) -> Tensor:
+        """Each task's ensemble mean at its queries, without a gradient. `fit` scores `metrics` on it."""
+        return self.adapt(x_support, y_support, batched=True)(x_query)
 
     @eager
     @torch.no_grad()

@@ -10,6 +10,7 @@ polynomials and exact rescalings, so autograd is right to any order, also where 
 """
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -54,6 +55,21 @@ def flip_table(table: Tensor, readout: float) -> Tensor:
         pairs = table.unflatten(-1, (-1, 2, 1 << k))
         table = torch.lerp(pairs, pairs.flip(-2), readout).flatten(-3)
     return table
+
+
+def frequencies(table: Tensor, shots: int) -> Tensor:
+    """The share of `shots` samples that falls on each entry of probabilities (..., 2**n), in time free of `shots`.
+
+    The shots are split between the two values of each bit in turn.
+    """
+    sums = [table.detach().double()]
+    while sums[-1].shape[-1] > 1:
+        sums.append(sums[-1][..., ::2] + sums[-1][..., 1::2])
+    counts = torch.full_like(sums[-1], shots)
+    for whole, parts in pairwise(reversed(sums)):
+        zeros = torch.binomial(counts, (parts[..., ::2] / whole).nan_to_num_())
+        counts = torch.stack([zeros, counts - zeros], -1).flatten(-2)
+    return (counts / shots).to(table.dtype)
 
 
 def _merge(sites: Tensor) -> Tensor:

@@ -21,6 +21,14 @@ _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU}
 
 
+class _StackedLinear(nn.Linear):
+    """With the weight on the left, `vmap` makes K weights into one matrix product, not K tiny ones."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        product = (self.weight @ x.reshape(-1, x.shape[-1]).T).T.reshape(*x.shape[:-1], self.out_features)
+        return product if self.bias is None else product + self.bias
+
+
 def _choose(module: nn.Module, names: Sequence[str] | None) -> list[str]:
     """The parameters that `names` mean. A layer's name means its `weight`."""
     known = dict(module.named_parameters())
@@ -84,6 +92,8 @@ class BinaryNetwork(nn.Module):
             layer, placeholder = self.module.get_submodule(path), torch.zeros_like(module.get_parameter(name))
             delattr(layer, leaf)
             layer.register_buffer(leaf, placeholder)
+            if type(layer) is nn.Linear:
+                layer.__class__ = _StackedLinear
 
     @property
     def like(self) -> Tensor:

@@ -21,9 +21,12 @@ from pl_negsym.nn.born_distribution import (
     first_order_only,
 )
 from pl_negsym.nn.quantum import QuantumModule, as_real_tensor, eager
+from pl_negsym.plugin import gates
 from pl_negsym.plugin.backend import OURS, Backend
+from pl_negsym.plugin.chains import Chain
 from pl_negsym.plugin.hardware_efficient import HardwareEfficient
 
+_TABLE_MAX_QUBITS = 12  # past this, a user's ansatz on our device is read as a chain if it is one
 _SHIFTED_BITS = 2**22  # sampled at once, over all shifted circuits
 
 
@@ -148,7 +151,10 @@ class BornMachine(QuantumModule):
             raise TypeError(f"A Born machine's angles need float32 or float64, not {weights.dtype}. Call .float().")
         if can_branch() and not math.isfinite(weights.detach().sum()):
             raise FloatingPointError("The Born machine's weights hold NaN or infinity. Lower the learning rate.")
-        return self._simulated(weights) if self.scales else _OnBackend(self, weights)
+        if self.scales:
+            return self._simulated(weights)
+        ours = self.backend.direct and not self.shots
+        return (_AsChain if ours and self.n_qubits > _TABLE_MAX_QUBITS else _OnBackend)(self, weights)
 
     def _simulated(self, weights: Tensor) -> BitDistribution:
         """The exact distribution, from an engine."""
@@ -204,8 +210,8 @@ class BornMachine(QuantumModule):
         }
 
     def extra_repr(self) -> str:
-        gates = f"depth={self.depth}, rotations={self._chain.rotations}, entangler={self._chain.entangler!r}"
-        return f"{self.n_qubits}, {'ansatz=...' if self._user else gates}, {super().extra_repr()}"
+        ours = f"depth={self.depth}, rotations={self._chain.rotations}, entangler={self._chain.entangler!r}"
+        return f"{self.n_qubits}, {'ansatz=...' if self._user else ours}, {super().extra_repr()}"
 
 
 class _Table(BitDistribution):
@@ -251,13 +257,17 @@ class _OnBackend(BitDistribution):
         return self._run(backend, samples=True).long().reshape(*self.batch_shape, k, self.n)
 
     def sampled_mean(self, cost: Cost, k: int) -> Tensor:
-        """From samples alone: dE/dw_j = (E[cost; w + pi/2 e_j] - E[cost; w - pi/2 e_j]) / 2."""
+        """With shots, from samples alone: dE/dw_j = (E[cost; w + pi/2 e_j] - E[cost; w - pi/2 e_j]) / 2."""
+        if not self.shots:
+            return super().sampled_mean(cost, k)
         weights = self._weights
         needs_gradient = torch.is_grad_enabled() and weights.requires_grad
         if needs_gradient and self._born._user is not None:
             # Only PennyLane knows the shift rule of an unknown gate, and it differentiates a table.
             return first_order_only(self.exact_mean(self.tabulate(cost)))
-        mean = self.evaluate(cost, self.draw(k)).mean(-1)
+        if 1 << self.n <= k:  # fewer strings than shots: cost each once
+            cost = self.tabulate(cost)
+        mean = self._means(weights.detach().unsqueeze(len(self.batch_shape)), cost, k).squeeze(-1)
         if not needs_gradient:
             return mean
         flat = weights.reshape(*self.batch_shape, -1)
@@ -271,6 +281,30 @@ class _OnBackend(BitDistribution):
         """The derivatives (*tasks, len(angles)), with all the shifted circuits in one batch."""
         shifts = nn.functional.one_hot(angles, flat.shape[-1]).to(flat) * (math.pi / 2)
         shifted = (flat[..., None, :] + torch.cat([shifts, -shifts])).unflatten(-1, self._born.weight_shape)
-        bits = _OnBackend(self._born, shifted).draw(k).flatten(-3, -2)
-        plus, minus = self.evaluate(cost, bits).unflatten(-1, (2, -1, k)).mean(-1).unbind(-2)
+        plus, minus = self._means(shifted, cost, k).chunk(2, -1)
         return (plus - minus) / 2
+
+    def _means(self, weights: Tensor, cost: Cost, k: int) -> Tensor:
+        """The cost's mean (*tasks, circuits) over `k` shots of each circuit's weights."""
+        if self._born._direct and not callable(cost) and 1 << self.n <= k:
+            shares = chain.frequencies(self._born._simulated(weights).probs(), k)
+            return (shares @ self.tabulate(cost)[..., None]).squeeze(-1)
+        bits = _OnBackend(self._born, weights).draw(k).flatten(-3, -2)
+        return self.evaluate(cost, bits).unflatten(-1, (-1, k)).mean(-1)
+
+
+class _AsChain(_OnBackend):
+    """A user's ansatz on our device. If it joins only neighbours, `log_prob` needs no table."""
+
+    def score(self, bits: Tensor) -> Tensor:
+        born, scores = self._born, []
+        one_row, readout = torch.arange(1, device=self.device), born.noise.readout if born.noise else 0.0
+        rows = self._weights.reshape(-1, *born.weight_shape)
+        for row, own in zip(rows, bits.reshape(len(rows), -1, self.n), strict=True):
+            operations = qp.tape.make_qscript(born.circuit)(row).operations
+            try:
+                line = Chain(list(gates.elementary(operations)), range(self.n))
+            except gates.Unsupported:
+                return super().score(bits)
+            scores.append(chain.log_prob(line._tensors(one_row)[:, 0], own[:, list(line.sites)], readout))
+        return torch.stack(scores).reshape(bits.shape[:-1]).to(self.dtype)
