@@ -1,5 +1,6 @@
 """The command `pl-negsym`. Torch is imported inside the commands, so that `--help` answers at once."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,11 @@ def _digits(_context: click.Context, _option: click.Parameter, text: str) -> lis
     return [int(part) for part in parts]
 
 
+def _unused_name() -> str:
+    names = (f"model{f'-{number}' * (number > 1)}.safetensors" for number in itertools.count(1))
+    return next(name for name in names if not Path(name).exists())
+
+
 @click.group()
 @click.version_option(package_name="pl_negsym")
 def main() -> None:
@@ -63,8 +69,12 @@ def main() -> None:
 @_backend
 @click.option("--seed", default=0, type=click.IntRange(0, 2**32 - 1), help="Seeds the weights and the order of images.")
 @_data
-@click.option("--out", default="model.safetensors", type=click.Path(dir_okay=False), help="Where to save the model.")
-def train(out: str, **options: Any) -> None:
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False),
+    help="Where to save.  [default: model.safetensors, numbered if that exists]",
+)
+def train(out: str | None, **options: Any) -> None:
     """Train on MNIST as bits, score on the test set and its negation, and save the model.
 
     Two classes get one circuit. More get many circuits under a classical linear head.
@@ -78,9 +88,10 @@ def train(out: str, **options: Any) -> None:
         start = time.perf_counter()
         job.train()
         click.echo(f"Trained in {time.perf_counter() - start:.1f} s.")
-        save(job.model, out)
         click.echo(f"Test accuracy:         {job.accuracy(job.data.test):.2%}")
         click.echo(f"Negated test accuracy: {job.accuracy(job.data.test.negated()):.2%}")
+        out = out or _unused_name()
+        save(job.model, out)
         click.echo(f"Saved {out}. Open it with pl_negsym.load.")
 
 
@@ -88,10 +99,14 @@ def train(out: str, **options: Any) -> None:
 @click.option("--only", multiple=True, type=click.Choice(list(EXPERIMENTS)), help="Run this experiment; repeatable.")
 @click.option("--quick", is_flag=True, help="One seed and brief training, as a check.")
 @click.option("--seeds", type=click.IntRange(1), metavar="N", help="Use N seeds in every experiment.")
-@click.option("--out", default="results", show_default=True, type=click.Path(file_okay=False), help="The folder to write.")
+@click.option(
+    "--out", default="results", show_default=True, type=click.Path(file_okay=False), help="The folder to write."
+)
 @_backend
 @_data
-def reproduce(only: tuple[str, ...], quick: bool, seeds: int | None, out: str, backend: str | None, data: str | None) -> None:
+def reproduce(
+    only: tuple[str, ...], quick: bool, seeds: int | None, out: str, backend: str | None, data: str | None
+) -> None:
     """Compute the papers' tables and figures afresh, and write them beside the published values."""
     from pl_negsym.experiments import report
     from pl_negsym.experiments.result import Context

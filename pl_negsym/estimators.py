@@ -154,9 +154,7 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
         for name in _COUNTS:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Integral) and int(value) >= 1):
-                raise ValueError(
-                    f"{name} must be a whole number of at least 1, or None, but it is {value!r}."
-                )
+                raise ValueError(f"{name} must be a whole number of at least 1, or None, but it is {value!r}.")
         for name, value in (("lr", self.lr), ("weight_decay", self.weight_decay)):
             if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
                 raise ValueError(f"{name} must be a finite number of at least 0, but it is {value!r}.")
@@ -201,9 +199,7 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
     def _encode_all(self, X: Any, copies: int, dtype: torch.dtype) -> Tensor:
         shape = X.shape[0], X.shape[1] * copies
         job = f"A dense copy of {shape[0]:,} rows on {shape[1]:,} qubits"
-        require_memory(
-            math.prod(shape) * dtype.itemsize, job, "Use fewer rows or columns, as TruncatedSVD gives."
-        )
+        require_memory(math.prod(shape) * dtype.itemsize, job, "Use fewer rows or columns, as TruncatedSVD gives.")
         rows, start = torch.empty(shape, dtype=dtype), 0
         for piece in _pieces(X):
             rows[start : start + len(piece)] = self._encode(piece, copies)
@@ -331,10 +327,7 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
     def state_dict(self) -> dict[str, Tensor]:
         """The module's weights, and the scaling."""
         check_is_fitted(self)
-        return {
-            **self.module_.state_dict(),
-            "scaling": torch.from_numpy(np.stack([self._offset, self._scale])),
-        }
+        return {**self.module_.state_dict(), "scaling": torch.from_numpy(np.stack([self._offset, self._scale]))}
 
     def load_state_dict(self, state: Mapping[str, Tensor], assign: bool = False) -> None:
         """Take what `state_dict` gave."""

@@ -33,9 +33,7 @@ def quick(**settings):
 
 def test_scikit_learns_checks():
     results = check_estimator(QNNClassifier(16, epochs=10, lr=0.2, qubits_per_column=2), on_skip=None)
-    assert {result["check_name"] for result in results if result["status"] != "passed"} <= {
-        "check_array_api_input"
-    }
+    assert {result["check_name"] for result in results if result["status"] != "passed"} <= {"check_array_api_input"}
 
 
 def test_defaults_learn_a_ring_with_useful_probabilities():

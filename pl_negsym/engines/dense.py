@@ -18,7 +18,7 @@ _BLOCK = 4  # qubits that one matrix product transforms
 
 def row_bytes(plan: Plan, n_outputs: int, n_features: int) -> int:
     """The memory that one row's backward pass needs."""
-    return (2 * len(plan.layers) + 6) * n_outputs * 2 ** (n_features + 2) * plan.dtype.itemsize
+    return (4 * len(plan.layers) + 10) * n_outputs * 2 ** (n_features + 2) * plan.dtype.itemsize
 
 
 def _tensor_product(vectors: Tensor) -> Tensor:

@@ -95,6 +95,19 @@ def pull_back(covectors: Tensor, maps: Sequence[Tensor]) -> Tensor:
     return covectors.unflatten(-2, (count, -1))
 
 
+def meet(covectors: Tensor, maps: Sequence[Tensor], states: Tensor) -> Tensor:
+    """The factors (..., count, terms, states) of observables (count, 4) in states (states, 4).
+
+    Each side crosses half of the layers, so only the last product is as large as the result. The terms come in
+    another order than `pull_back`'s.
+    """
+    half = len(maps) // 2
+    pulled = pull_back(covectors, maps[half:])
+    pushed = pull_back(states, [layer.mT for layer in reversed(maps[:half])]).transpose(-3, -2)
+    factors = pulled.flatten(-3, -2) @ pushed.flatten(-3, -2).mT
+    return factors.reshape(*factors.shape[:-2], len(covectors), -1, len(states))
+
+
 def sample(factors: Tensor, shots: int) -> Tensor:
     """Joint outcomes (rows, shots, qubits), given the factors (qubits, rows, 2, terms) of both outcomes."""
     factors = factors.detach().to(torch.complex128)

@@ -23,7 +23,8 @@ _HUB_STATE = (PAULIS["I"] - PAULIS["X"]).flatten() / 2
 # The closing Hadamard gate swaps X and Z.
 _HUB_OBSERVABLES = {"I": COVECTORS["I"], "X": COVECTORS["Z"], "Y": -COVECTORS["Y"], "Z": COVECTORS["X"]}
 # The input RY(pi x)|0> is (I + sin(pi x) X + cos(pi x) Z) / 2.
-_INPUT_PARTS = torch.stack([PAULIS[name].flatten() / 2 for name in "IXZ"], 1)
+_INPUT_PARTS = torch.stack([PAULIS[name].flatten() / 2 for name in "IXZ"])
+_ZERO = _INPUT_PARTS[:1] + _INPUT_PARTS[2:]
 
 
 class Circuit(NamedTuple):
@@ -95,7 +96,7 @@ class Plan:
         """The readout qubit's factor in each term: complex (terms,)."""
         with _for_reuse():
             maps = paths.hub_maps(self._after, self._digits, hermitian=self._hermitian)
-            return self._cast(paths.pull_back(self._observable[None], maps)[0] @ self._hub_state * self.contrast)
+            return self._cast(paths.meet(self._observable[None], maps, self._hub_state[None]).flatten() * self.contrast)
 
     @cached_property
     def polar(self) -> tuple[Tensor, Tensor]:
@@ -103,9 +104,9 @@ class Plan:
         with _for_reuse():
             return self.coefficients.abs(), self.coefficients.angle()
 
-    def _multiply_out(self, angles: Tensor) -> Tensor:
-        """Merged angles (layers, qubits) -> complex (qubits, observables, terms, 3): each qubit's factors,
-        as coefficients of 1, sin(pi x) and cos(pi x). The observables are I and, if asked for, the feature."""
+    def _multiply_out(self, angles: Tensor, states: Tensor) -> Tensor:
+        """Merged angles (layers, qubits) -> (2 * observables * terms * states, qubits): the real and the imaginary
+        part of each qubit's factors. The observables are I and, if asked for, the feature."""
 
         def like(constant: Tensor) -> Tensor:
             return constant.to(angles.device, angles.dtype.to_complex())
@@ -116,13 +117,13 @@ class Plan:
             layer_maps = paths.leaf_maps(half.cos() * like(PAULIS["I"]) + half.sin() * generator, digits)
             maps.append(like(self._noise) @ layer_maps if self.noisy else layer_maps)
         observables = torch.stack([COVECTORS[name] for name in dict.fromkeys(["I", self.circuit.feature])])
-        return paths.pull_back(like(observables), maps) @ like(_INPUT_PARTS)
+        return torch.view_as_real(paths.meet(like(observables), maps, like(states))).transpose(0, -1).flatten(0, -2)
 
-    def _table(self, pick: Callable[[Tensor], Tensor]) -> Table:
-        """A function from angles (layers, qubits) to the real rows (rows, qubits) that `pick` takes."""
+    def _table(self, states: Tensor) -> Table:
+        """A function from angles (layers, qubits) to what `_multiply_out` gives for them."""
         depth = len(self.layers)
         if depth > _POLYNOMIAL_LAYERS:
-            return lambda angles: pick(self._multiply_out(self.merge @ angles))
+            return lambda angles: self._multiply_out(self.merge @ angles, states)
         with _for_reuse():
             # Each angle enters with frequency -1, 0 or 1, so three values of it fix the polynomial.
             steps = torch.tensor(list(itertools.product((-1, 0, 1), repeat=depth)), dtype=torch.float64)
@@ -130,7 +131,7 @@ class Plan:
             # error in pi/2 would otherwise add up over the qubits.
             shifts = (torch.arange(len(steps)) >= len(steps) // 2).double()[:, None] * (math.pi / 2)
             grid = steps.T * (2 * math.pi / 3)
-            mix = torch.linalg.solve((steps @ grid + shifts).sin(), pick(self._multiply_out(grid)), left=False)
+            mix = torch.linalg.solve((steps @ grid + shifts).sin(), self._multiply_out(grid, states), left=False)
             mix[mix.abs() < 1e-14] = 0
             used = mix.any(0)
             mix, steps, shifts = self._cast(mix[:, used]), self._cast(steps[used]), self._cast(shifts[used])
@@ -140,12 +141,12 @@ class Plan:
     @cached_property
     def bit_table(self) -> Table:
         """Rows (2, terms): the real and imaginary parts of the factor of a 0."""
-        return self._table(lambda full: torch.cat([full[:, 0, :, 0].real.T, full[:, 0, :, 2].imag.T]))
+        return self._table(_ZERO)
 
     @cached_property
     def full_table(self) -> Table:
-        """Rows (observables, terms, 3, 2): real and imaginary parts of what `_multiply_out` gives."""
-        return self._table(lambda full: torch.view_as_real(full).flatten(1).T)
+        """Rows (2, observables, terms, 3): the factors as coefficients of 1, sin(pi x) and cos(pi x)."""
+        return self._table(_INPUT_PARTS)
 
 
 plan_for = functools.lru_cache(maxsize=128)(Plan)

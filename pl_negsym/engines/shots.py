@@ -28,7 +28,7 @@ class SampledReadout(torch.autograd.Function):
         return measure(star.expectation(circuit, x, weights, bias, star.are_bits(x)), shots)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("A QNN with shots has no second derivative (create_graph=True). Use shots=None.")
         x, weights, bias = ctx.saved_tensors

@@ -21,12 +21,21 @@ from pl_negsym.engines.products import leave_one_out, product
 _NEAR_ZERO = {torch.float32: 1e-2, torch.float64: 1e-4}
 _NEAR_ZERO_DIVISOR = 3e-2  # those of a quotient lose twice as many
 _FEW_FACTORS = 2**18  # up to this many numbers, preparing the ratios costs more than it saves
+_CHECKED_AT_ONCE = 2**18
+_FEW_COLUMNS = 8
 _FEW_TERMS = 64  # up to this many, a state vector is never the faster way
 
 
 def are_bits(x: Tensor) -> bool:
     """Whether `x` holds only 0 and 1, and no derivative with respect to it is wanted."""
-    return is_constant(x) and (x.dtype == torch.bool or x.equal(x.bool()))
+    if not is_constant(x) or x.dtype == torch.bool:
+        return is_constant(x)
+    pieces = [x] if x.numel() <= _CHECKED_AT_ONCE else x.split(_CHECKED_AT_ONCE // x.shape[1] + 1)
+    for piece in pieces:
+        piece = piece if piece.is_floating_point() else piece.float()
+        if piece.addcmul(piece, piece, value=-1).count_nonzero():
+            return False
+    return True
 
 
 def _path_bytes(plan: Plan, n_outputs: int, n_features: int) -> int:
@@ -68,15 +77,18 @@ def _by_layer(weights: Tensor) -> Tensor:
 def _factor_table(plan: Plan, weights: Tensor) -> Tensor:
     """Real (qubits, 3, outputs, observables, terms, 2): coefficients of 1, sin(pi x) and cos(pi x)."""
     n_outputs, _, n_features = weights.shape
-    rows = plan.full_table(_by_layer(weights)).reshape(-1, plan.terms, 3, 2, n_outputs, n_features)
-    return rows.permute(5, 2, 4, 0, 1, 3).contiguous()
+    rows = plan.full_table(_by_layer(weights)).reshape(2, -1, plan.terms, 3, n_outputs, n_features)
+    return rows.permute(5, 3, 4, 1, 2, 0).contiguous()
 
 
 def _factors(table: Tensor, x: Tensor) -> Tensor:
     """Complex (qubits, rows, outputs, observables, terms)."""
-    angles = x.T.to(table.dtype) * math.pi
-    inputs = torch.stack([torch.ones_like(angles), angles.sin(), angles.cos()], -1)
-    return torch.view_as_complex(inputs.bmm(table.flatten(2)).unflatten(2, table.shape[2:]))
+    angles = x.T.to(table.dtype, memory_format=torch.contiguous_format) * math.pi
+    inputs, columns = torch.stack([torch.ones_like(angles), angles.sin(), angles.cos()], 1), table.flatten(2)
+    if columns.shape[2] > _FEW_COLUMNS or inputs.numel() < _FEW_FACTORS // 16:
+        return torch.view_as_complex(inputs.mT.bmm(columns).unflatten(2, table.shape[2:]))
+    # A matrix product is slow where its result is narrow, so lay the rows last.
+    return torch.complex(*columns.mT.bmm(inputs).unflatten(1, table.shape[2:]).unbind(4)).movedim(4, 1)
 
 
 def _coefficients(plan: Plan, bias: Tensor | None) -> Tensor:
@@ -192,6 +204,8 @@ def expectation(circuit: Circuit, x: Tensor, weights: Tensor, bias: Tensor | Non
 
 def features(circuit: Circuit, x: Tensor, weights: Tensor, basis: str, bits: bool) -> Tensor:
     """Every data qubit's expectation (rows, outputs, qubits) of the Pauli `basis`."""
+    size = 2 * x.numel() * weights.shape[0] * weights.itemsize
+    require_memory(size, f"The features of {x.shape[0]:,} rows", "Send fewer rows at once.")
     plan = plan_for(Circuit(circuit.layers, "I", False, circuit.noise, basis), weights.dtype, weights.device)
     if prefers_dense(plan, x.shape[0], weights, bits):
         return dense.run(plan, x, weights, None)
@@ -201,16 +215,29 @@ def features(circuit: Circuit, x: Tensor, weights: Tensor, basis: str, bits: boo
 def shifted(circuit: Circuit, x: Tensor, weights: Tensor, bias: Tensor | None, *, inputs: bool) -> Tensor:
     """The readout with one gate's angle moved by pi/2 and by -pi/2: (2, rows, outputs, gates, qubits).
 
-    The gates are a qubit's layers or, with `inputs`, its one RY. All of them cost one pass.
+    The gates are a qubit's layers or, with `inputs`, its one RY. A layer's gates together cost one pass.
     """
-    plan = plan_for(circuit, weights.dtype, weights.device)
-    table = _factor_table(plan, weights)
-    if inputs:
-        one, sin, cos = table.unbind(1)
-        moved = [torch.stack([one, -sign * cos, sign * sin], 1) for sign in (1, -1)]
-    else:
-        steps = torch.eye(weights.shape[1]).to(weights)[:, :, None] * (math.pi / 2)
-        moved = [_factor_table(plan, weights + sign * step) for sign in (1, -1) for step in steps]
-    coefficients = _coefficients(plan, bias if plan.biased else None)
-    values = _replace_one(plan, x, torch.cat([table, *moved], 3), coefficients, are_bits(x))
-    return values.unflatten(2, (2, -1)).movedim(2, 0)
+    plan, bits = plan_for(circuit, weights.dtype, weights.device), are_bits(x)
+    bias, x = bias if plan.biased else None, x.to(weights.dtype)
+    layers = torch.eye(weights.shape[1]).to(weights)[:, :, None]
+
+    def move(layer: Tensor, qubits: Tensor | int) -> tuple[Tensor, Tensor]:
+        return (x + qubits / 2, weights) if inputs else (x, weights + layer * qubits * (math.pi / 2))
+
+    def one_by_one(layer: Tensor) -> Tensor:
+        singles = torch.eye(x.shape[1]).to(x)
+        values = [dense.run(plan, *move(layer, sign * one), bias) for sign in (1, -1) for one in singles]
+        return torch.stack(values, -1).unflatten(-1, (2, -1))
+
+    def together(layer: Tensor) -> Tensor:
+        if inputs:
+            one, sin, cos = table.unbind(1)
+            moved = [torch.stack([one, -sign * cos, sign * sin], 1) for sign in (1, -1)]
+        else:
+            moved = [_factor_table(plan, move(layer, sign)[1]) for sign in (1, -1)]
+        return _replace_one(plan, x, torch.cat([table, *moved], 3), _coefficients(plan, bias), bits)
+
+    shift = one_by_one if prefers_dense(plan, x.numel(), weights, bits) else together
+    if shift is together:
+        table = _factor_table(plan, weights)
+    return torch.stack([shift(layer) for layer in layers[: 1 if inputs else None]], 3).movedim(2, 0)

@@ -17,4 +17,7 @@ EXPERIMENTS = {
     "cure": "cure",
     "plateau": "plateau",
     "noise": "noise",
+    "posterior": "posterior",
+    "meta": "meta",
+    "large-bnn": "large_bnn",
 }

@@ -33,7 +33,10 @@ def _plot(result: Result, histories: dict[str, list[History]]) -> None:
 
 
 def run(context: Context) -> Result:
-    result, test = Result("Table 4 and Figure 2: classical baselines"), protocols.mnist(context.data, filtered=True).test
+    result, test = (
+        Result("Table 4 and Figure 2: classical baselines"),
+        protocols.mnist(context.data, filtered=True).test,
+    )
     lines, histories, medians = [], {}, {}
     for name, (plain, negated, size) in _TABLE_4.items():
         runs = protocols.authors_runs(name, context, _SEEDS)
@@ -47,5 +50,6 @@ def run(context: Context) -> Result:
     _plot(result, histories)
     result.text(protocols.SOUND)
     sound_table(result, context, dict.fromkeys(_TABLE_4, _SEEDS))
-    result.summary = f"on negated images Q1 has {medians.pop('Q1'):.4f}, classical models at most {max(medians.values()):.4f}"
+    quantum = medians.pop("Q1")
+    result.summary = f"on negated images Q1 has {quantum:.4f}, classical models at most {max(medians.values()):.4f}"
     return result

@@ -28,7 +28,9 @@ def run(context: Context) -> Result:
             values.append(accuracy(model, task.test))
         theirs = result.add(name, "negation task accuracy, authors' protocol", values, paper)
         lines.append([name, paper, theirs, sound_row(result, context, name, name, protocols.mnist(context.data), 5)])
-    result.text("Each image is labelled +1 and its negation -1. A QNN gives both one answer, so exactly half are right.")
+    result.text(
+        "Each image is labelled +1 and its negation -1. A QNN gives both one answer, so exactly half are right."
+    )
     result.table(["Model", "Paper", "Authors' protocol", "Sound protocol, all images"], lines)
     result.summary = ", ".join(f"{row.model} {row.median:.4f}" for row in result.rows[::2])
     return result

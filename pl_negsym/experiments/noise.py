@@ -53,7 +53,8 @@ def run(context: Context) -> Result:
     data = {size**2: protocols.mnist(context.data, size) for size in (28, 4)}
     data |= {n: Digits(*(Split(x[:, pixels], y) for x, y in data[16])) for n, pixels in _NARROW.items()}
     trained: dict[int, list[Any]] = {
-        width: [qnn.double() for qnn in protocols.sound_runs("Q1", context, 3, own.train)] for width, own in data.items()
+        width: [qnn.double() for qnn in protocols.sound_runs("Q1", context, 3, own.train)]
+        for width, own in data.items()
     }
 
     def measure(width: int, setting: str, **options: Any) -> list[Row]:

@@ -17,7 +17,11 @@ _PAPER = {"sum of norms of g(x) + g(not x)": 1e-6, "mean Pearson correlation": -
 def similarities(plain: Tensor, negated: Tensor) -> list[Tensor]:
     """The measures in `_PAPER`, for feature vectors (images, features)."""
     centred = [features - features.mean(1, keepdim=True) for features in (plain, negated)]
-    return [(plain + negated).norm(dim=1).sum(), cosine_similarity(*centred).mean(), cosine_similarity(plain, negated).mean()]
+    return [
+        (plain + negated).norm(dim=1).sum(),
+        cosine_similarity(centred[0], centred[1]).mean(),
+        cosine_similarity(plain, negated).mean(),
+    ]
 
 
 def _plot(result: Result, qnn: Any, test: Split) -> None:
@@ -35,7 +39,10 @@ def _plot(result: Result, qnn: Any, test: Split) -> None:
 
 
 def run(context: Context) -> Result:
-    result, test = Result("Section 4.3 and Figure 4: representations"), protocols.mnist(context.data, filtered=True).test
+    result, test = (
+        Result("Section 4.3 and Figure 4: representations"),
+        protocols.mnist(context.data, filtered=True).test,
+    )
     qnns: list[Any] = [qnn.double().requires_grad_(False) for qnn, _ in protocols.authors_runs("Q1", context, 5)]
     found = [similarities(qnn.features(test.x)[:, 0], qnn.features(1 - test.x)[:, 0]) for qnn in qnns]
     rows = [result.add("Q1", name, (own[k] for own in found), _PAPER[name]) for k, name in enumerate(_PAPER)]

@@ -70,6 +70,6 @@ def run(context: Context) -> Result:
             lines.append([kind, *rows])
     result.text("The theorems for Q1, as the largest absolute values over the 1968 test images, in float64:")
     result.table(["Weights", "f(x)", "f(x) - f(not x)", "g(x) + g(not x)"], lines)
-    worst = max(value for line in lines for row in line[2:] for value in row.values)
+    worst = max(value for row in result.rows if "error" in row.metric for value in row.values)
     result.summary = f"{sum(agreed)} of {len(agreed)} cells as published; the theorems hold to {worst:.0e}"
     return result

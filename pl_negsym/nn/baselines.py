@@ -19,6 +19,11 @@ class _Baseline(nn.Module):
     def __init__(self, layers: Sequence[nn.Module], **arguments: Any) -> None:
         super().__init__()
         self.layers = nn.Sequential(*layers)
+        for layer in layers:
+            # With torch's own initialisation, both of D1's hidden units often die.
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d) and layer.bias is not None:
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.bias)
         self.in_features, self._arguments = arguments["in_features"], arguments
 
     def architecture(self) -> dict[str, Any]:

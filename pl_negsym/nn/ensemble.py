@@ -50,9 +50,7 @@ class Ensemble(nn.Module):
         self.in_features = in_features
         self.circuits = QNN(in_features, n_circuits, layers, bias=not symmetric, backend=backend, shots=shots)
         if "ZZ" not in self.circuits.layers:
-            raise ValueError(
-                f"layers must include ZZ, or the circuits ignore their input, but it is {layers!r}."
-            )
+            raise ValueError(f"layers must include ZZ, or the circuits ignore their input, but it is {layers!r}.")
         self.head = nn.Linear(n_circuits, out_features)
         with torch.no_grad():
             self.circuits.weights.mul_(_INITIAL_SCALE)

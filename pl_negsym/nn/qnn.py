@@ -128,7 +128,7 @@ class QNN(QuantumModule):
         """Draw angles of scale 1 / sqrt(in_features * n_layers). Larger ones make a wide circuit output 0."""
         nn.init.normal_(self.weights, std=self.weights[0].numel() ** -0.5)
         if self.bias is not None:
-            nn.init.zeros_(self.bias)
+            nn.init.uniform_(self.bias, math.pi / 4, 3 * math.pi / 4)  # at 0 it is still symmetric: a saddle
 
     @property
     def suggested_lr(self) -> float:
@@ -150,8 +150,11 @@ class QNN(QuantumModule):
 
         It measures the readout or, given a `basis`, every data qubit.
         """
+        if bias is None and self.bias is not None:
+            if weights is not None and self.out_features > 1:
+                raise ValueError("This QNN has a bias for each output. Pass qnn.bias[o] beside qnn.weights[o].")
+            bias = self.bias[0]
         weights = self.weights[0] if weights is None else weights
-        bias = self.bias[0] if bias is None and self.bias is not None else bias
         if qp.math.ndim(weights) == 3 and len(weights) == 1:
             weights = weights[0]
         if bias is not None and tuple(qp.math.shape(bias)) == (1,):

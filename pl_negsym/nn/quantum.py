@@ -103,7 +103,7 @@ class QuantumModule(nn.Module):
 
     def __init__(
         self,
-        circuit: Callable[..., Any] | None,
+        circuit: Any,
         weight_shapes: Mapping[str, int | Sequence[int] | Tensor],
         *,
         wires: int | Sequence[Hashable] | None = None,
@@ -128,14 +128,14 @@ class QuantumModule(nn.Module):
             circuit, transforms = circuit.func, list(circuit.compile_pipeline)
         self._user = None if circuit is None else _UserCircuit(circuit, transforms)
         self.broadcast = broadcast
-        self._weight_names = tuple(weight_shapes)
+        self.weight_names = tuple(weight_shapes)
         labels = range(wires) if isinstance(wires, int) else wires
         self._use(Backend(backend, labels, shots, diff_method, noise))
         for name, shape in weight_shapes.items():
             if isinstance(shape, Tensor):
                 value = shape.detach().to(device=device, dtype=dtype, copy=True)
             else:
-                value = 2 * math.pi * torch.rand(shape, device=device, dtype=dtype)  # type: ignore[arg-type]
+                value = 2 * math.pi * torch.rand(shape, device=device, dtype=dtype)
             self.register_parameter(name, nn.Parameter(value))
 
     def _use(self, backend: Backend) -> None:
@@ -203,7 +203,7 @@ class QuantumModule(nn.Module):
     @eager
     def forward(self, x: Any) -> Tensor:
         """(..., features) -> (..., results): all measurements, flattened and joined."""
-        weights = [getattr(self, name) for name in self._weight_names]
+        weights = [getattr(self, name) for name in self.weight_names]
         x = as_real_tensor(x).to(weights[0] if weights else torch.empty(0))
         if not x.ndim:
             raise ValueError("x must have shape (..., features), but it is a scalar.")
@@ -211,7 +211,7 @@ class QuantumModule(nn.Module):
             raise ValueError("x holds NaN or infinity. Fill in or drop those rows.")
 
         def circuit(x: Tensor, *weights: Tensor) -> Any:
-            return self.circuit(x, **dict(zip(self._weight_names, weights, strict=True)))
+            return self.circuit(x, **dict(zip(self.weight_names, weights, strict=True)))
 
         result = self.run_rows(circuit, x.reshape(-1, x.shape[-1]), *weights)
         return result.reshape(*x.shape[:-1], result.shape[-1]).to(x.dtype)
@@ -235,7 +235,7 @@ class QuantumModule(nn.Module):
 
         Qubit k is wire k. Each is turned to the basis in which it is measured, then read into bit k.
         """
-        weights = {name: getattr(self, name) for name in self._weight_names} if self._user else {}
+        weights = {name: getattr(self, name) for name in self.weight_names} if self._user else {}
         quiet = self.with_backend(None)
         return export.to_qasm(quiet.qnode, self.backend.wires, *args, **(weights | kwargs))
 

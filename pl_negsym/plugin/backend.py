@@ -17,6 +17,7 @@ from pl_negsym.plugin.channels import readout_error
 from pl_negsym.plugin.derivatives import differentiate, precision
 
 OURS = "negsym.qubit"
+_WORKING_COPIES = 5  # of the state, in an adjoint gradient
 
 # For each simulator, the amplitudes that a qubit multiplies its state by, and its argument for a seed.
 _SIMULATORS = {
@@ -64,21 +65,25 @@ def expand_templates(tape: Any) -> Any:
     return [tape.copy(operations=[gate for part in parts for gate in part])], lambda results: results[0]
 
 
+def require_state(name: str, n_wires: int, copies: int = _WORKING_COPIES) -> None:
+    """Refuse a circuit whose state, so many times over, the simulator cannot hold."""
+    narrower = f"Use fewer qubits, or the default backend, {OURS}, which keeps no state vector."
+    require_memory(
+        copies * state_bytes(name, n_wires),
+        f"{name} with {n_wires} qubits",
+        narrower if copies == _WORKING_COPIES else f"Backprop keeps a state for each gate. {narrower}",
+    )
+
+
 @qp.transform
-def _guard(tape: Any, name: str) -> Any:
-    """Refuse a circuit too wide for the simulator. Split a batch that parameter shift cannot take whole."""
-    _require_state(name, len(tape.wires))
-    if any(op.batch_size and any(map(qp.math.requires_grad, op.data)) for op in tape.operations):
+def _guard(tape: Any, name: str, backprop: bool) -> Any:
+    """Refuse a circuit too large for the simulator. Split a batch that parameter shift cannot take whole."""
+    trained = [op for op in tape.operations if any(map(qp.math.requires_grad, op.data))]
+    kept = 2 * len(tape.operations) if backprop and trained and torch.is_grad_enabled() else 0
+    require_state(name, len(tape.wires), _WORKING_COPIES + kept)
+    if not backprop and any(op.batch_size for op in trained):
         return qp.transforms.broadcast_expand(tape)
     return [tape], lambda results: results[0]
-
-
-def _require_state(name: str, n_wires: int) -> None:
-    require_memory(
-        3 * state_bytes(name, n_wires),  # a gate or a gradient needs two working copies
-        f"{name} with {n_wires} qubits",
-        f"Use fewer qubits, or the default backend, {OURS}, which keeps no state vector.",
-    )
 
 
 class Backend:
@@ -106,7 +111,7 @@ class Backend:
         self.name: str = self.device if isinstance(self.device, str) else _short_name(self.device)
         self.wires, self.diff_method = wires, diff_method
         self.noise = None if isinstance(noise, Noise) and noise == Noise() else noise
-        _require_state(self.name, len(wires or ()))
+        require_state(self.name, len(wires or ()))
         opened = self._opened(seeded=False)
         self.shots: int | None = opened.shots.total_shots if shots is None else int(shots)
         self._check(opened)
@@ -160,9 +165,7 @@ class Backend:
             return qp.add_noise(expand_templates(qnode), self.noise)
         return readout_error(qnode, self.noise.readout) if self.noise and self.noise.readout else qnode
 
-    def run(
-        self, circuit: Callable[..., Any], *args: Tensor, rows: int = 1, transforms: Sequence[Any] = ()
-    ) -> Tensor:
+    def run(self, circuit: Callable[..., Any], *args: Tensor, rows: int = 1, transforms: Sequence[Any] = ()) -> Tensor:
         """Run `circuit(*args)`, differentiably. Derivatives up to the second are right on every device.
 
         One measurement keeps its shape; several are joined as (rows, values). The result has the dtype and
@@ -174,10 +177,8 @@ class Backend:
 
         def call(*args: Tensor, **options: Any) -> Tensor:
             qnode = self.qnode(circuit, transforms, interface="torch", **options)
-            if not self.backprop:
-                qnode = _guard(qnode if self.name == OURS else expand_templates(qnode), self.name)
-            elif self.wires is None and self.name != OURS:
-                qnode = _guard(qnode, self.name)
+            if not (self.name == OURS and self.backprop):
+                qnode = _guard(qnode if self.name == OURS else expand_templates(qnode), self.name, self.backprop)
             result = qnode(*args)
             if isinstance(result, tuple | list):
                 return torch.cat([torch.as_tensor(part).reshape(rows, -1) for part in result], -1)

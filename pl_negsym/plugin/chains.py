@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pl_negsym.engines import chain, mps
+from pl_negsym.engines.limits import require_memory
 from pl_negsym.engines.paths import PAULIS
 from pl_negsym.plugin import gates
 from pl_negsym.plugin.gates import TURNS, Unsupported
@@ -32,7 +33,7 @@ class _Part(NamedTuple):
 
 def _line_up(ops: Sequence[Any], wires: Sequence[Hashable]) -> list[Hashable]:
     """The wires in an order that makes every gate's two wires neighbours."""
-    neighbours = defaultdict(list)
+    neighbours: dict[Hashable, list[Hashable]] = defaultdict(list)
     far_end = {wire: wire for wire in wires}  # for each end of a piece of the line, its other end
     for op in ops:
         if gates.is_channel(op):
@@ -95,6 +96,9 @@ class Chain:
 
     def _tensors(self, rows: Tensor) -> Tensor:
         """(sites, rows or 1, bond, 2, bond). Sites whose gates widen their bonds alike are built together."""
+
+        job = f"A chain of bond dimension {self.bond} on {len(self.sites)} wires"
+        require_memory(self.memory(len(rows)), job, "Each layer multiplies the cost by 4: use fewer.")
 
         def build(sites: list[list[_Part]]) -> Tensor:
             state = PAULIS["I"][0].to(rows.device).reshape(1, 1, 1, 2, 1)

@@ -38,7 +38,7 @@ class _Execute(torch.autograd.Function):
         return ctx.output.detach().clone()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         second_order, args, output = torch.is_grad_enabled(), ctx.inner, ctx.output
         with precision(ctx.dtype):
             if second_order:

@@ -10,7 +10,14 @@ import torch
 from autograd.tracer import isbox
 from pennylane.devices import ExecutionConfig, preprocess
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
-from pennylane.measurements import ClassicalShadowMP, ExpectationMP, ProbabilityMP, SampleMeasurement, ShadowExpvalMP, VarianceMP
+from pennylane.measurements import (
+    ClassicalShadowMP,
+    ExpectationMP,
+    ProbabilityMP,
+    SampleMeasurement,
+    ShadowExpvalMP,
+    VarianceMP,
+)
 
 from pl_negsym.plugin.full_state import FullState
 from pl_negsym.plugin.gates import as_tensor
@@ -112,7 +119,8 @@ class NegsymQubit(qp.devices.Device):
 
     @contextmanager
     def _randomness(self) -> Iterator[None]:
-        with torch.random.fork_rng([], enabled=self._seeds is not None):
+        gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+        with torch.random.fork_rng(gpus, enabled=self._seeds is not None):
             if self._seeds is not None:
                 torch.manual_seed(int(torch.randint(2**62, (), generator=self._seeds)))
             yield
@@ -137,4 +145,6 @@ class NegsymQubit(qp.devices.Device):
         pairs = zip(results, cotangent, strict=True) if len(tape.measurements) > 1 else [(results, cotangent)]
         total = sum((as_tensor(value) * as_tensor(weight)).sum() for value, weight in pairs)
         total = total + 0 * leaves[0].real.sum()  # the results need not depend on any parameter
-        return tuple(grad.conj().numpy(force=True) for grad in torch.autograd.grad(total, leaves, materialize_grads=True))
+        return tuple(
+            grad.conj().numpy(force=True) for grad in torch.autograd.grad(total, leaves, materialize_grads=True)
+        )

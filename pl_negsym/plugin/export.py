@@ -15,7 +15,10 @@ def to_qasm(qnode: Any, wires: Sequence[Hashable] | None, /, *args: Any, **kwarg
         tape = qp.workflow.construct_tape(qnode, level="user")(*args, **kwargs)
     if tape.batch_size is not None:
         raise ValueError(f"OpenQASM holds one circuit, but this is a batch of {tape.batch_size}. Pass one row.")
-    values = [value.detach().cpu().double().numpy() if torch.is_tensor(value) else value for value in tape.get_parameters(False)]
+    values = [
+        value.detach().cpu().double().numpy() if torch.is_tensor(value) else value
+        for value in tape.get_parameters(False)
+    ]
     tape = tape.bind_new_parameters(values, range(len(values)))
     for transform in (expand_templates, qp.transforms.diagonalize_measurements):
         (tape,), _ = transform(tape)

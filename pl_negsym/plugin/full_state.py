@@ -18,8 +18,7 @@ class FullState:
     def __init__(self, tape: Any, max_wires: int) -> None:
         self.tape = tape
         self.mixed = any(
-            is_channel(op) or getattr(op.hyperparameters.get("noise"), "has_channels", False)
-            for op in tape.operations
+            is_channel(op) or getattr(op.hyperparameters.get("noise"), "has_channels", False) for op in tape.operations
         )
         self.qubits = len(tape.wires) * (2 if self.mixed else 1)
         self.available = self.qubits <= max_wires
@@ -36,9 +35,9 @@ class FullState:
         config = simulator.setup_execution_config(qp.devices.ExecutionConfig(interface=interface), self.tape)
         config = replace(config, gradient_method="backprop" if backprop else None)
         tapes, finish = simulator.preprocess_transforms(config)([self.tape])
-        kept = len(tapes[0].operations) if backprop and torch.is_grad_enabled() else 0
+        kept = 2 * len(tapes[0].operations) if backprop and torch.is_grad_enabled() else 0
         require_memory(
-            16 * 2**self.qubits * (self.tape.batch_size or 1) * (3 + kept),
+            16 * 2**self.qubits * (self.tape.batch_size or 1) * (5 + kept),
             f"The full state of this circuit on {len(self.tape.wires)} wires",
             "Send fewer rows at once, or use lightning.qubit.",
         )

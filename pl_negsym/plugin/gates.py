@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 import pennylane as qp
 import torch
-from pennylane.ops.qubit.attributes import supports_broadcasting
 from torch import Tensor
 
 from pl_negsym.engines.paths import HADAMARD, PAULIS
@@ -17,6 +16,12 @@ Item = TypeVar("Item")
 
 # Each takes its Pauli's eigenvectors for +1 and -1 to |0> and |1>.
 TURNS = {"X": HADAMARD, "Y": HADAMARD @ torch.diag(HADAMARD.new_tensor([1, -1j])), "Z": PAULIS["I"]}
+
+_CONDITIONALS = {
+    (side, basis): torch.einsum(pattern, turn, turn.conj(), PAULIS["I"], PAULIS["I"]).reshape(16, 8)
+    for side, pattern in enumerate(["sa,sb,ik,jl->aibjskl", "sa,sb,ik,jl->iajbskl"])
+    for basis, turn in TURNS.items()
+}
 
 _BASES: dict[str, tuple[str | None, ...]] = {
     **dict.fromkeys(["PauliX", "RX", "SX"], ("X",)),
@@ -29,7 +34,8 @@ _BASES: dict[str, tuple[str | None, ...]] = {
 }
 # Gates whose matrix follows from their class and their angles alone.
 _FIXED = {"PauliX", "PauliY", "PauliZ", "Hadamard", "S", "T", "SX", "CNOT", "CY", "CZ", "CH", "SWAP", "ISWAP"}
-_ANGLED = {name for name in [*_BASES, "Rot", "U2", "U3", "CRot"] if name in supports_broadcasting}
+_ROTATIONS = (set(_BASES) - _FIXED) | {"IsingXY", "SingleExcitation"}  # each is exp(i angle G)
+_ANGLED = _ROTATIONS | {"Rot", "U2", "U3", "CRot"}
 _SIMPLE_CHANNELS = {"DepolarizingChannel", "BitFlip", "PhaseFlip", "AmplitudeDamping", "PhaseDamping"}
 
 
@@ -82,6 +88,20 @@ def bases(op: Any) -> tuple[str | None, ...]:
     return ("Z" if op.name == "MultiRZ" else None,) * len(op.wires)
 
 
+def batch_size(ops: Iterable[Any]) -> int | None:
+    """What `tape.batch_size` gives, without its 50 microseconds a gate."""
+    sizes: set[tuple[int, ...]] = set()
+    for op in ops:
+        if op.name in _ANGLED:
+            sizes.update(getattr(angle, "shape", ()) for angle in op.data)
+        elif op.name not in _FIXED and op.batch_size is not None:
+            sizes.add((op.batch_size,))
+    sizes.discard(())
+    if len(sizes) > 1 or any(len(size) > 1 for size in sizes):
+        raise ValueError(f"Batched gates must share one length, but their shapes are {sorted(map(tuple, sizes))}.")
+    return sizes.pop()[0] if sizes else None
+
+
 def kind(op: Any) -> Hashable:
     """Equal for gates whose matrices can be computed together."""
     if op.name in _ANGLED:
@@ -108,23 +128,37 @@ def _fixed_matrix(gate: Any) -> Any:
     return np.array(gate.compute_matrix(), complex)
 
 
+@functools.cache
+def _spectrum(gate: Any, n_wires: int) -> tuple[Any, Any]:
+    """i times the eigenvalues of a rotation's generator, and their projectors as rows."""
+    with qp.QueuingManager.stop_recording():
+        generator = qp.matrix(gate(0.0, range(n_wires)).generator(), range(n_wires))
+    values, vectors = np.linalg.eigh(generator.astype(complex))
+    return 1j * values, np.einsum("ak,bk->kab", vectors, vectors.conj()).reshape(len(values), -1)
+
+
 def matrices(ops: Sequence[Any], rows: Tensor) -> Tensor:
     """For gates of one `kind`: complex128 (gates or 1, rows or 1, size, size), on the device of `rows`.
 
     `rows` picks from the batch. A channel gives its Kraus operators along the second axis instead.
     """
     op, size = ops[0], 2 ** len(ops[0].wires)
+    gate: Any = type(op)
     if op.name in _ANGLED:
         angles = [stack(column).double().reshape(len(ops), -1) for column in zip(*(o.data for o in ops), strict=True)]
         angles = [a[:, rows.cpu()] if a.shape[1] > len(rows) else a for a in angles]
-        flat = (angle.flatten() for angle in torch.broadcast_tensors(*angles))
-        result = type(op).compute_matrix(*flat).reshape(len(ops), -1, size, size)
+        if op.name in _ROTATIONS:
+            exponents, projectors = map(torch.from_numpy, _spectrum(gate, len(op.wires)))
+            result = (angles[0][..., None] * exponents).exp() @ projectors
+        else:
+            result = gate.compute_matrix(*(angle.flatten() for angle in torch.broadcast_tensors(*angles)))
+        result = result.reshape(len(ops), -1, size, size)
     elif is_channel(op):
         if op.batch_size:
             raise Unsupported.gate(op, "has a batch of strengths")
         result = stack(op.kraus_matrices())[None]
     else:
-        result = as_tensor(_fixed_matrix(type(op)) if op.name in _FIXED else op.matrix()).reshape(1, -1, size, size)
+        result = as_tensor(_fixed_matrix(gate) if op.name in _FIXED else op.matrix()).reshape(1, -1, size, size)
         result = result[:, rows.to(result.device)] if result.shape[1] > len(rows) else result
     return result.to(rows.device, torch.complex128)
 
@@ -132,14 +166,10 @@ def matrices(ops: Sequence[Any], rows: Tensor) -> Tensor:
 def conditional(matrix: Tensor, side: int, basis: str) -> Tensor:
     """Two-qubit gates (..., 4, 4) that are diagonal in `basis` on wire `side`, as the gates (..., 2, 2, 2)
     that the other wire gets for each eigenvector."""
-    turn = TURNS[basis].to(matrix)
-    pattern = "sa,...aibj,sb->...sij" if side == 0 else "sa,...iajb,sb->...sij"
-    return torch.einsum(pattern, turn, matrix.reshape(*matrix.shape[:-2], 2, 2, 2, 2), turn.conj())
+    return (matrix.flatten(-2) @ _CONDITIONALS[side, basis].to(matrix)).unflatten(-1, (2, 2, 2))
 
 
-def by_kind(
-    items: Sequence[Item], key: Callable[[Item], Hashable], build: Callable[[list[Item]], Tensor]
-) -> Tensor:
+def by_kind(items: Sequence[Item], key: Callable[[Item], Hashable], build: Callable[[list[Item]], Tensor]) -> Tensor:
     """`build` for each group of items with one key, joined in the items' order as (items, ...)."""
     groups = defaultdict(list)
     for index, item in enumerate(items):

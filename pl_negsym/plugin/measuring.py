@@ -137,8 +137,9 @@ class _Shots:
 
 def _counts(mp: Any, outcomes: Any) -> dict[Any, int]:
     if mp.obs is not None:
-        found, possible = Counter(outcomes.tolist()), np.unique(mp.obs.eigvals()) if mp.all_outcomes else []
-        return {float(value): 0 for value in possible if not np.isclose(value, list(found)).any()} | found
+        found = Counter(outcomes.tolist())
+        values = np.unique(mp.obs.eigvals() if mp.all_outcomes else np.empty(0))
+        return {float(value): 0 for value in values if not np.isclose(value, list(found)).any()} | found
     width = outcomes.shape[1]
     if mp.all_outcomes:
         require_memory(2**width * 200, f"counts of all outcomes on {width} wires", _FEW_WIRES)

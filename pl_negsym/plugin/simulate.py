@@ -10,7 +10,7 @@ from pennylane.exceptions import DeviceError
 from torch import Tensor
 
 from pl_negsym.engines import star
-from pl_negsym.engines.limits import memory_limit, require_memory
+from pl_negsym.engines.limits import memory_limit
 from pl_negsym.engines.plan import Circuit
 from pl_negsym.plugin import gates, measuring
 from pl_negsym.plugin.chains import Chain
@@ -71,7 +71,7 @@ def simulate(tape: Any, max_state_wires: int) -> Any:
     tensors = [value for op in [*tape.operations, *tape.observables] for value in getattr(op, "data", ())]
     tensors = [value for value in tensors if isinstance(value, Tensor)]
     device = next((tensor.device for tensor in tensors if not tensor.is_cpu), torch.device("cpu"))
-    batch = tape.batch_size
+    batch = gates.batch_size(tape.operations)
     rows = torch.arange(1 if batch is None else batch, device=device)
 
     def pack(results: list[Any]) -> Any:
@@ -94,7 +94,6 @@ def simulate(tape: Any, max_state_wires: int) -> Any:
         ) from None
     if full.available and (full.work(len(rows)) < engine.work(len(rows)) or engine.memory(1) > memory_limit()):
         return full.run("torch" if tensors else "numpy")
-    require_memory(engine.memory(1), f"This circuit on {len(tape.wires)} wires", "Use fewer layers.")
     if not tape.shots:
         return pack(measuring.exact(engine, tape.measurements, tape.wires, rows))
     entries = [pack(entry) for entry in measuring.sampled(engine, tape.measurements, tape.wires, rows, tape.shots)]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.engines import paths
-from pl_negsym.engines.limits import by_rows, is_constant
+from pl_negsym.engines.limits import by_rows, is_constant, require_memory
 from pl_negsym.engines.products import leave_one_out, product
 from pl_negsym.plugin import gates
 from pl_negsym.plugin.gates import TURNS, Unsupported
@@ -58,7 +58,7 @@ class Star:
             self.stages[latest[site]][site].append(op)
         if not self.bases:
             self._begin("Z")
-        self._batched_layers = any(op.batch_size for stage in self.stages[1:] for own in stage[1:] for op in own)
+        self._batched_layers = gates.batch_size(op for stage in self.stages[1:] for own in stage[1:] for op in own)
 
     def _begin(self, basis: str) -> str:
         self.bases.append(basis)
@@ -109,6 +109,13 @@ class Star:
         after = [new @ own @ old.mH for (old, new), own in zip(itertools.pairwise(turns), after, strict=True)]
         first, last = (paths.live_digits(v) if is_constant(v) else _ALL_DIGITS for v in (state, on_hub @ after[-1]))
         digits = paths.choose_digits(len(self.bases), first, last, hermitian=True)
+
+        entries = len(self.sites) * math.prod(map(len, digits)) * covectors.shape[1]
+        require_memory(
+            entries * (300 * (len(rows) if self._batched_layers else 1) + 100 * len(rows)),
+            f"A star of {len(self.bases)} layers on {len(self.sites)} wires",
+            "Each layer multiplies the cost by 4: use fewer, or lightning.qubit for a narrow circuit.",
+        )
 
         def contract(covectors: Tensor, maps: list[Tensor], states: Tensor) -> Tensor:
             pulled = paths.pull_back(covectors[:, None], maps)

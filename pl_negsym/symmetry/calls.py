@@ -76,9 +76,5 @@ class Call(NamedTuple):
         tensors = [value for value in self.leaves() if isinstance(value, torch.Tensor)]
         original = tensors[0] if tensors else torch.zeros((), dtype=torch.float64)
         in_numpy = [lambda x: x.astype(float), lambda x: x.astype(int)]
-        in_torch = [
-            lambda x: like(x, original),
-            lambda x: torch.tensor(x).float(),
-            lambda x: torch.tensor(x).long(),
-        ]
+        in_torch = [lambda x: like(x, original), lambda x: torch.tensor(x).float(), lambda x: torch.tensor(x).long()]
         return [*in_torch, *in_numpy] if tensors else [*in_numpy, *in_torch]

@@ -76,9 +76,7 @@ def _lower(op: Any, used: set[Hashable], strengths: list[Any]) -> Iterator[Rotat
     elif kind is qp.PauliRot:
         yield Rotation(_word(wires, op.hyperparameters["pauli_word"]), op.data[0])
     elif kind in (qp.BasisState, qp.BasisEmbedding) and used.isdisjoint(wires):
-        yield from (
-            Rotation(((wire, "X"),), pi * bit) for wire, bit in zip(wires, op.data[0].tolist(), strict=True)
-        )
+        yield from (Rotation(((wire, "X"),), pi * bit) for wire, bit in zip(wires, op.data[0].tolist(), strict=True))
     elif kind in _PAULI_CHANNELS:
         strengths.extend(op.data)
     elif kind in _IDLE:

@@ -18,11 +18,9 @@ from pl_negsym.symmetry.report import Evidence, Report
 from pl_negsym.symmetry.sampling import sample
 from pl_negsym.symmetry.symbols import Unprovable
 from pl_negsym.symmetry.tracer import trace
-from pl_negsym.training.harness import _mode
+from pl_negsym.training.harness import module_mode
 
-_CIRCUIT_REMEDY = (
-    "measure more wires or other Paulis, or add layers with trainable rotations about other axes."
-)
+_CIRCUIT_REMEDY = "measure more wires or other Paulis, or add layers with trainable rotations about other axes."
 
 
 def _call(model: Callable[..., Any], args: Sequence[Any]) -> Call:
@@ -92,7 +90,7 @@ def _prove(call: Call, owner: Any, n_bits: int) -> Evidence:
             return _qnn_evidence(owner, None)
     batch = False
     if isinstance(function, QuantumModule) and bare and _is_plain(function, QuantumModule, *methods):
-        call = Call(function.qnode, (), {name: getattr(function, name) for name in function._weight_names})
+        call = Call(function.qnode, (), {name: getattr(function, name) for name in function.weight_names})
         batch = function.broadcast
     if not isinstance(call.function, qp.QNode):
         raise Unprovable("it is not a QNode, a QNN or a QuantumModule on its own")
@@ -129,7 +127,7 @@ def audit(model: Callable[..., Any], n_bits: int | None = None, *, args: Sequenc
         reason = str(refusal)
     module = owner if isinstance(owner, nn.Module) else None
     try:
-        with nullcontext() if module is None else _mode(module, training=False):
+        with nullcontext() if module is None else module_mode(module, training=False):
             samples = sample(call, n_bits, module)
     except Exception as error:
         error.add_note(f"audit ran the model on {n_bits} bits, because {reason}. Check n_bits and args.")

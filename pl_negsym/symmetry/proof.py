@@ -154,7 +154,7 @@ class Proof:
         angles = [Symbol.of(angle) for _, angle in circuit.rotations]
         count = sum(_quarter_turns(c) is None for angle in angles for c in angle.terms.values())
         require_memory(
-            count * (count + 4 * n_bits) // 6, f"A proof over {count} rotations", "Use fewer layers."
+            count * (count + 4 * n_bits + 16_000) // 4, f"A proof over {count} rotations", "Use fewer layers."
         )
         frame = _Frame()
         for (word, _), angle in zip(circuit.rotations, angles, strict=True):

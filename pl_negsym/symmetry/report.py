@@ -117,9 +117,7 @@ class Report:
         """+1 or -1 where f(x XOR mask) = sign * f(x) for all x, and +1 where f is zero. Otherwise `None`."""
         mask = _bits("mask", mask)
         if mask.shape != (self.n_bits,):
-            raise ValueError(
-                f"mask must have shape ({self.n_bits},), with 1 for a flip, but it has {mask.shape}."
-            )
+            raise ValueError(f"mask must have shape ({self.n_bits},), with 1 for a flip, but it has {mask.shape}.")
         return self._group.sign(pack(mask))
 
     def _masks(self, flips: Sequence[int]) -> NDArray[np.bool_]:
@@ -140,18 +138,14 @@ class Report:
             return {}
         live = list(self._source.live_weights(self._output))
         dead = {name: np.isin(numbers, live, invert=True) for name, numbers in self._evidence.weights.items()}
-        return {
-            name: np.stack([mask] * self._copies) if self._copies else mask for name, mask in dead.items()
-        }
+        return {name: np.stack([mask] * self._copies) if self._copies else mask for name, mask in dead.items()}
 
     @property
     def counterexample(self) -> Counterexample | None:
         """Where sampling found no symmetry under negation, an input that shows it."""
         if not isinstance(self._source, Samples) or self.negation != "none":
             return None
-        return self._source.counterexample(
-            slice(self._output, None if self._output is None else self._output + 1)
-        )
+        return self._source.counterexample(slice(self._output, None if self._output is None else self._output + 1))
 
     def _classes(self, x: Any, y: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each row's class of indistinguishable inputs, and its label, as numbers."""
@@ -229,9 +223,7 @@ class Report:
             if constant:
                 yield f"Constant outputs: {_runs(constant)}."
         dead = self.dead_weights
-        if names := [
-            f"{name}[{', '.join(at)}]" if at else name for name in dead for at in _slices(dead[name])
-        ]:
+        if names := [f"{name}[{', '.join(at)}]" if at else name for name in dead for at in _slices(dead[name])]:
             count, total = sum(mask.sum() for mask in dead.values()), sum(mask.size for mask in dead.values())
             yield f"Weights with no effect ({count} of {total}): {_some(names)}."
         if self._evidence.remedy and (constant or self._group.even or self._group.odd):

@@ -10,8 +10,8 @@ import pennylane as qp
 import torch
 from numpy.typing import NDArray
 
-from pl_negsym.engines.limits import SizeError, require_memory
-from pl_negsym.plugin.backend import state_bytes
+from pl_negsym.engines.limits import SizeError
+from pl_negsym.plugin.backend import require_state
 from pl_negsym.symmetry.calls import Call, is_weight, like
 from pl_negsym.symmetry.flips import SIGN, Flips, pack
 
@@ -20,10 +20,7 @@ _ROWS = 24
 _SINGLE_FLIP_BITS = 32  # past this, a model that takes one row at a time is only tried on negation
 _RANDOM_WEIGHTS = 2
 _REPEATED_ROWS = 16
-_TOLERANCES = {
-    False: (1e-9, 1e-13),
-    True: (2e-5, 5e-7),
-}  # relative and absolute, in double and single precision
+_TOLERANCES = {False: (1e-9, 1e-13), True: (2e-5, 5e-7)}  # relative and absolute, in double and single precision
 
 
 class Counterexample(NamedTuple):
@@ -101,10 +98,7 @@ def _require_state(call: Call, x: Any) -> None:
     qnode: Any = call.function
     name, tape = qnode.device.name, call._replace(function=qp.tape.make_qscript(qnode.func))(x)
     n_wires = max(len(tape.wires), 0 if name == "default.qubit" else len(qnode.device.wires or ()))
-    job = f"Sampling {n_wires} qubits on {name}"
-    require_memory(
-        3 * state_bytes(name, n_wires), job, "Audit a narrower circuit, or one that can be proved."
-    )
+    require_state(name, n_wires)
 
 
 def _first_runner(call: Call, module: torch.nn.Module | None, rows: NDArray) -> _Runner:
@@ -128,9 +122,7 @@ def _first_runner(call: Call, module: torch.nn.Module | None, rows: NDArray) -> 
     raise errors[0]
 
 
-def _runners(
-    call: Call, module: torch.nn.Module | None, rows: NDArray, rng: np.random.Generator
-) -> list[_Runner]:
+def _runners(call: Call, module: torch.nn.Module | None, rows: NDArray, rng: np.random.Generator) -> list[_Runner]:
     """The call as it is, then with other weights where it accepts them, since zeros hide much."""
     first = _first_runner(call, module, rows)
     runners = [first]
@@ -189,9 +181,7 @@ def sample(call: Call, n_bits: int, module: torch.nn.Module | None) -> Samples:
             found[output].append(flip | int(sign))
 
     zero = np.all([abs(runner.values) <= runner.tolerance for runner in runners], (0, 1))
-    constant = np.all(
-        [abs(runner.values - runner.values[0]) <= runner.tolerance for runner in runners], (0, 1)
-    )
+    constant = np.all([abs(runner.values - runner.values[0]) <= runner.tolerance for runner in runners], (0, 1))
     span = cache(partial(Flips.spanned_by, n_bits))
     groups = [
         Flips(n_bits, [] if is_zero else [[SIGN]]) if is_constant and flips else span(tuple(flips))

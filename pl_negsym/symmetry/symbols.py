@@ -46,9 +46,7 @@ def _note_type_test() -> None:
     while frame.f_back and frame.f_code.co_name in ("__instancecheck__", "is_tensor"):
         frame = frame.f_back
     if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-        _refusals.get([]).append(
-            "it tests the type of a traced value, or uses an attribute that the tracer lacks"
-        )
+        _refusals.get([]).append("it tests the type of a traced value, or uses an attribute that the tracer lacks")
 
 
 def _combine(operation: Callable[[float, float], float], a: Coefficient, b: Coefficient) -> Coefficient:
@@ -250,9 +248,7 @@ def _cast(values: Any, *targets: Any, **named: Any) -> Any:
     for target in (*targets, named.get("dtype")):
         if target is None or isinstance(target, torch.device) or target in ("cpu", "cuda"):
             continue
-        name = (
-            str(target).removeprefix("torch.") if isinstance(target, torch.dtype) else np.dtype(target).name
-        )
+        name = str(target).removeprefix("torch.") if isinstance(target, torch.dtype) else np.dtype(target).name
         if name in ("int32", "int64"):
             values = _mapped(np.trunc, jumps=True)(values)
         elif name not in ("float32", "float64", "object"):

@@ -96,8 +96,7 @@ def _agree(traced: Circuit, real: Circuit, probe: int) -> bool:
     if traced.outputs != real.outputs or len(traced.factors) != len(real.factors):
         return False
     values = (
-        [*(angle for _, angle in c.rotations), *(getattr(f, "real", f) for f in c.factors)]
-        for c in (traced, real)
+        [*(angle for _, angle in c.rotations), *(getattr(f, "real", f) for f in c.factors)] for c in (traced, real)
     )
     for symbol, value in zip(*(map(Symbol.of, side) for side in values), strict=True):
         expected = symbol.probes[probe] if np.ndim(symbol.probes) else symbol.probes
@@ -116,9 +115,7 @@ def _replay(call: Call, traced: Circuit, bits: NDArray, weights: dict[str, NDArr
     for probe, style in ((n % _PROBES, styles[n % len(styles)]) for n in range(_PROBES * len(styles))):
         concrete = call.replaced(lambda name, value: like(weights[name][probe], value))  # noqa: B023
         try:
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # they may be about a style that the user never passes
+            with warnings.catch_warnings(action="ignore"):  # they may be about a style that the user never passes
                 real = _record(concrete, style(bits[probe]))
         except Unprovable:
             raise

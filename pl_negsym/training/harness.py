@@ -69,7 +69,7 @@ class _Task:
     @torch.no_grad()
     def score(self, batches: Batches) -> dict[str, float]:
         sums = [0.0] * (2 + len(self.metrics))
-        with _mode(self.model, training=False):
+        with module_mode(self.model, training=False):
             for shard in map(self.team.shard, batches.epoch(shuffle=False)):
                 if rows := count_rows(shard):
                     output = self._output(shard) if self.metrics else None
@@ -81,7 +81,8 @@ class _Task:
 
 
 @contextmanager
-def _mode(model: nn.Module, *, training: bool) -> Iterator[None]:
+def module_mode(model: nn.Module, *, training: bool) -> Iterator[None]:
+    """Set training or evaluation mode, and afterwards give each submodule its own back."""
     before = [(module, module.training) for module in model.modules()]
     model.train(training)
     try:
@@ -143,7 +144,9 @@ def _finite(tensors: Batch) -> bool:
     return all(bool(tensor.isfinite().all()) for tensor in tensors)
 
 
-def _make_optimizer(optimizer: Optimizer | Callable[..., Optimizer] | None, model: nn.Module, lr: float | None) -> Optimizer:
+def _make_optimizer(
+    optimizer: Optimizer | Callable[..., Optimizer] | None, model: nn.Module, lr: float | None
+) -> Optimizer:
     if isinstance(optimizer, Optimizer):
         return optimizer
     parameters = [p for p in model.parameters() if p.requires_grad]
@@ -246,7 +249,7 @@ def fit(
     history, stepper = run.history, _Stepper(task, run.optimizer, schedule, clip)
     with ExitStack() as stack:
         stack.enter_context(torch.enable_grad())
-        stack.enter_context(_mode(model, training=True))
+        stack.enter_context(module_mode(model, training=True))
         stack.callback(stepper.scale_rates, 1.0)
         if seed is not None:
             stack.enter_context(torch.random.fork_rng([task.like.device] if task.like.is_cuda else []))
@@ -257,6 +260,7 @@ def fit(
                 "data or batch_size": batches.fingerprint(),
                 "optimizer or lr": [type(run.optimizer).__name__, *stepper.rates],
                 "validation or monitor": [monitor, *curves],
+                "loss or clip": [getattr(task.objective or task.loss, "__name__", None), clip],
                 "seed": seed,
             }
             if state := team.from_first(read_checkpoint(checkpoint) if team.rank == 0 else None):

@@ -29,8 +29,6 @@ def run():
     for width in (8, 784):
         ours = timed(qnode, width, args=(np.zeros((2, width, 3)),))
         yield Row(f"audit, 2 StronglyEntanglingLayers, {width} qubits", ours, at_most=2)
-    yield Row(
-        "audit by sampling, damped QNN, 784 qubits", timed(QNN(784, noise=Noise(amplitude_damping=1e-3)))
-    )
+    yield Row("audit by sampling, damped QNN, 784 qubits", timed(QNN(784, noise=Noise(amplitude_damping=1e-3))))
     x, y, report = torch.rand(60_000, 784) > 0.5, torch.randint(10, (60_000,)), audit(qnn)
     yield Row("ceiling, 60,000 rows of 784 bits", seconds(lambda: report.ceiling(x, y)))

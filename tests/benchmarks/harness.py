@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from torch.profiler import ProfilerActivity, profile
 
 
-def seconds(function, budget=0.5, repeats=3):
+def seconds(function, budget=0.5, repeats=3, *, warm=True):
     """The median time of a call, after one to warm up, over `budget` seconds and at least `repeats` calls."""
-    function()
+    if warm:
+        function()
     times, deadline = [], time.perf_counter() + budget
     while len(times) < repeats or time.perf_counter() < deadline:
         start = time.perf_counter()
@@ -68,4 +69,6 @@ class Row:
             target = f"at least {self.at_least:,}x"
         elif self.at_most is not None:
             target = f"at most {self.at_most}x" if self.peer else f"at most {_show(self.at_most, self.unit)}"
-        return f"| {self.name} | {_show(self.ours, self.unit)} | {against} | {ratio} | {target}{' MISSED' * self.missed} |"
+        return (
+            f"| {self.name} | {_show(self.ours, self.unit)} | {against} | {ratio} | {target}{' MISSED' * self.missed} |"
+        )

@@ -37,7 +37,9 @@ def test_patterns_on_a_solved_case():
     assert sorted(len(part.y) for part in split.hold_out(0.4)) == [2, 3]
 
 
-@pytest.mark.parametrize(("folder", "packed"), [(".", True), (".", False), ("MNIST/raw", False), ("FashionMNIST/raw", True)])
+@pytest.mark.parametrize(
+    ("folder", "packed"), [(".", True), (".", False), ("MNIST/raw", False), ("FashionMNIST/raw", True)]
+)
 def test_a_folder_in_any_usual_layout(tmp_path, folder, packed):
     images, labels = write_idx(tmp_path / folder, packed)
     found = load_mnist((1, 2), 14, root=tmp_path, grey=True, fashion="Fashion" in folder).test

@@ -50,7 +50,7 @@ def test_values_and_two_derivatives_are_right_on_every_backend(qnn, x):
 def test_input_types_and_shapes(qnn):
     bits = torch.tensor([[[0, 1], [1, 1], [0, 1]]])
     expected = reference(qnn, bits[0])[None]
-    for form in (bits, bits.bool(), bits.byte(), bits.half(), bits.numpy(), bits.tolist()):
+    for form in (bits, bits.bool(), bits.byte(), bits.to(torch.uint16), bits.half(), bits.numpy(), bits.tolist()):
         torch.testing.assert_close(qnn(form), expected)
     torch.testing.assert_close(qnn(bits[0, 0]), expected[0, 0])
     assert qnn(bits[0, :0]).shape == (0, 2)
@@ -146,10 +146,23 @@ def test_the_qnode_equals_the_module(noise):
     assert_same(torch.stack(qnn.qnode(x, basis="Y"), -1), qnn.features(x, "Y")[:, 0], [qnn.weights])
 
 
+def test_the_qnode_does_not_guess_a_bias():
+    qnn = QNN(2, 2, bias=True)
+    with pytest.raises(ValueError, match=r"qnn\.bias\[o\]"):
+        qnn.qnode(torch.ones(2), qnn.weights[1])
+
+
+def test_features_too_large_are_refused():
+    with pytest.raises(SizeError, match="60,000 rows"):
+        QNN(784, 256).features(torch.zeros(784, dtype=torch.bool).expand(60_000, -1))
+
+
 def test_the_qnode_draws():
     qnn = QNN(2)
     assert "StarCircuit" in qp.draw(qnn.qnode)(torch.ones(2))
-    assert qp.draw(qp.transforms.decompose(qnn.qnode, max_expansion=1))(torch.ones(2), qnn.weights).count("IsingZZ") == 4
+    assert (
+        qp.draw(qp.transforms.decompose(qnn.qnode, max_expansion=1))(torch.ones(2), qnn.weights).count("IsingZZ") == 4
+    )
 
 
 @pytest.mark.parametrize("width", [4, 784, 10_000])
@@ -191,7 +204,7 @@ def test_bad_input(x, message, backend):
         ({"backend": "lightning.qubits"}, DeviceError, "Check its name"),
         ({"backend": qp.device("default.qubit", wires=3)}, DeviceError, "needs 4 qubits"),
         ({"in_features": 64, "backend": "lightning.qubit"}, SizeError, "65 qubits would need about 1e12 GiB"),
-        ({"in_features": 16, "backend": "default.mixed"}, SizeError, "768.0 GiB"),
+        ({"in_features": 16, "backend": "default.mixed"}, SizeError, "1,280.0 GiB"),
         ({"in_features": 784, "layers": ["XX", "ZZ"] * 15}, SizeError, "30 layers.*GiB.*fewer layers"),
         ({"backend": "lightning.qubit", "noise": Noise(readout=0.1)}, DeviceError, "default.mixed"),
     ],

@@ -30,11 +30,11 @@ def test_mean_and_variance_at_784_qubits():
 
 
 @pytest.mark.parametrize("noise", [None, Noise(amplitude_damping=0.2, readout=0.1)])
-@pytest.mark.parametrize("layers", ["ZZ-ZZ-XX", "XX-ZZ-XX-ZZ-XX-ZZ"])
+@pytest.mark.parametrize("layers", ["ZZ-ZZ-XX", "XX-ZZ-XX-ZZ-XX-ZZ", "ZZ-XX-ZZ-XX-ZZ-XX-ZZ"])
 @pytest.mark.parametrize("grey", [False, True])
 def test_shifted_values_equal_shifted_circuits(monkeypatch, noise, layers, grey):
     monkeypatch.setattr(star, "_FEW_FACTORS", 0)
-    qnn, x = QNN(3, 2, layers, noise=noise, dtype=torch.float64).requires_grad_(False), torch.rand(2, 3).double()
+    qnn, x = (QNN(3, 2, layers, noise=noise, dtype=torch.float64).requires_grad_(False), torch.rand(2, 3).double())
     x, circuit = x if grey else x.round(), qnn._circuit
     weights, inputs = (star.shifted(circuit, x, qnn.weights, None, inputs=flag) for flag in (False, True))
     for side, sign in enumerate([1, -1]):
@@ -59,6 +59,11 @@ def test_gradients_have_parameter_shifts_mean_and_variance():
         one.weights.data[0, 1, 2] += step
         variance += (1 - reference(one, x).item() ** 2) / shots / 4
     assert of_weights[:, 1, 2].var().item() == pytest.approx(variance, rel=0.08)
+
+
+def test_a_deep_narrow_circuit_has_sampled_gradients():
+    qnn, x = QNN(2, layers=["XX", "ZZ"] * 15, dtype=torch.float64), torch.rand(2, 2).double().requires_grad_()
+    assert_same(qnn.with_backend(None, shots=10**6)(x), qnn(x), [x, qnn.weights], order=1, atol=0.01)
 
 
 def test_a_second_derivative_with_shots_raises():

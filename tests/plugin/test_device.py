@@ -105,7 +105,12 @@ def test_a_wide_ghz_state(star):
     @qp.qnode(engines_only(), shots=[100, 50])
     def sampled():
         ghz(300, star)
-        return qp.counts(), qp.sample(wires=[1, 250]), qp.counts(everywhere()), qp.counts(wires=[4, 9], all_outcomes=True)
+        return (
+            qp.counts(),
+            qp.sample(wires=[1, 250]),
+            qp.counts(everywhere()),
+            qp.counts(wires=[4, 9], all_outcomes=True),
+        )
 
     np.testing.assert_allclose(np.hstack(exact()), [1, 5, 0.5, 0, 0, 0.5], atol=1e-10)
     for shots, (counts, bits, parity, pairs) in zip([100, 50], sampled(), strict=True):

@@ -15,7 +15,9 @@ from pl_negsym.nn.quantum import count_circuits
 def distribution(text):
     """The probabilities that Qiskit finds for OpenQASM text, with an axis for each wire."""
     circuit = qasm2.loads(text, custom_instructions=qasm2.LEGACY_CUSTOM_INSTRUCTIONS)
-    reads = [(circuit.find_bit(i.qubits[0]).index, circuit.find_bit(i.clbits[0]).index) for i in circuit.data if i.clbits]
+    reads = [
+        (circuit.find_bit(i.qubits[0]).index, circuit.find_bit(i.clbits[0]).index) for i in circuit.data if i.clbits
+    ]
     assert reads == [(k, k) for k in range(circuit.num_qubits)]
     return Statevector(circuit.remove_final_measurements(inplace=False)).probabilities().reshape([2] * len(reads)).T
 

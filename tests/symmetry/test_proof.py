@@ -60,9 +60,7 @@ def test_table_2(basis, cell, n):
     assert [output.negation for output in report.outputs] == [cell] * n
 
 
-@pytest.mark.parametrize(
-    ("layers", "dead"), [("XX-ZZ", []), ("XX-ZZ-XX", [2]), ("ZZ-XX", [1]), ("ZZ-XX-ZZ", [])]
-)
+@pytest.mark.parametrize(("layers", "dead"), [("XX-ZZ", []), ("XX-ZZ-XX", [2]), ("ZZ-XX", [1]), ("ZZ-XX-ZZ", [])])
 def test_a_last_xx_layer_is_dead(layers, dead):
     qnn = QNN(5, 2, layers, dtype=torch.float64)
     found = audit(qnn).dead_weights["weights"]
@@ -78,9 +76,7 @@ def test_claims_about_a_qnn_hold_on_the_engine(layers, bias, noise):
     torch.manual_seed(0)
     x = torch.tensor(all_bits(3))
     for pauli in "XYZ":
-        qnn = QNN(3, 2, layers, readout=pauli, bias=bias, noise=noise, dtype=torch.float64).requires_grad_(
-            False
-        )
+        qnn = QNN(3, 2, layers, readout=pauli, bias=bias, noise=noise, dtype=torch.float64).requires_grad_(False)
         reports = audit(qnn), audit(qnn.features, args=(pauli,))  # while the bias is still zero
         for weight in qnn.parameters():
             weight.normal_()
@@ -110,18 +106,7 @@ ANGLES = [
     lambda x, y, w: 2 * np.arcsin(x),
     lambda x, y, w: x - y,
 ]
-ROTATIONS = [
-    qp.RX,
-    qp.RY,
-    qp.RZ,
-    qp.PhaseShift,
-    qp.IsingXX,
-    qp.IsingYY,
-    qp.IsingZZ,
-    qp.CRX,
-    qp.CRZ,
-    qp.IsingXY,
-]
+ROTATIONS = [qp.RX, qp.RY, qp.RZ, qp.PhaseShift, qp.IsingXX, qp.IsingYY, qp.IsingZZ, qp.CRX, qp.CRZ, qp.IsingXY]
 FIXED = [qp.H, qp.S, qp.T, qp.X, qp.Y, qp.SX, qp.CNOT, qp.CZ, qp.CY, qp.SWAP, qp.ISWAP, qp.Toffoli]
 
 
@@ -181,8 +166,7 @@ TEMPLATES = {
 
 
 @pytest.mark.parametrize(
-    ("embedding", "template"),
-    [*((e, "basic") for e in EMBEDDINGS), *(("basis", t) for t in list(TEMPLATES)[1:])],
+    ("embedding", "template"), [*((e, "basic") for e in EMBEDDINGS), *(("basis", t) for t in list(TEMPLATES)[1:])]
 )
 def test_pennylanes_templates(embedding, template):
     layers, shape = TEMPLATES[template]
@@ -194,9 +178,7 @@ def test_pennylanes_templates(embedding, template):
         return qp.expval(qp.Z(0)), qp.expval(qp.X(1))
 
     weights = np.random.default_rng(0).normal(size=shape)
-    claimed = confirm(
-        audit(circuit, 4, args=(np.zeros(shape),)), np.array([circuit(x, weights) for x in all_bits(4)])
-    )
+    claimed = confirm(audit(circuit, 4, args=(np.zeros(shape),)), np.array([circuit(x, weights) for x in all_bits(4)]))
     assert claimed
 
 

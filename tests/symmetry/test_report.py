@@ -50,14 +50,7 @@ def test_ceiling_and_collisions_against_a_parity_check(seed):
 def test_data_in_any_container():
     x, y = np.array([[0, 0, 1, 1], [1, 1, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]]), ["a", "b", None, None]
     report = audit(QNN(4))
-    for rows in (
-        x.tolist(),
-        x > 0,
-        pd.DataFrame(x),
-        sparse.csr_array(x),
-        torch.tensor(x).view(4, 2, 2),
-        x.T.copy().T,
-    ):
+    for rows in (x.tolist(), x > 0, pd.DataFrame(x), sparse.csr_array(x), torch.tensor(x).view(4, 2, 2), x.T.copy().T):
         assert report.ceiling(rows, y) == 0.75
 
 

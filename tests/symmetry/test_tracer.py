@@ -163,11 +163,7 @@ def test_a_zero_in_args_is_free(zero):
 @pytest.mark.parametrize("weight", [torch.zeros(1, requires_grad=True), qp.numpy.zeros(1)])
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.no_grad, torch.inference_mode])
 def test_a_trainable_value_outside_args_is_free(weight, mode):
-    for angle in (
-        lambda x: (weight * 2)[0] * x[0],
-        lambda x: x[0] * weight[0],
-        lambda x: (weight * x[:1])[0],
-    ):
+    for angle in (lambda x: (weight * 2)[0] * x[0], lambda x: x[0] * weight[0], lambda x: (weight * x[:1])[0]):
         with mode():
             report = audit(with_extra(lambda x, w: qp.RY(angle(x), 0)), 3, args=([0.0],))  # noqa: B023
         assert not report.proved or report.negation == "none"
@@ -190,11 +186,7 @@ def test_partial_binds_settings_and_weights():
         return qp.expval(qp.Z(0))
 
     report = audit(functools.partial(circuit, depth=1, weights=np.zeros(2)), 1)
-    assert (report.proved, report.negation, report.dead_weights["weights"].tolist()) == (
-        True,
-        "none",
-        [False, True],
-    )
+    assert (report.proved, report.negation, report.dead_weights["weights"].tolist()) == (True, "none", [False, True])
     report = audit(circuit, 1, args=(1, np.zeros(2)))
     assert "functools.partial" in report.reason
     assert report.negation == "none"
@@ -231,9 +223,7 @@ def test_an_identity_term_breaks_an_odd_symmetry():
         qp.BasisState(x, [0])
         return qp.expval(qp.Z(0) + 0.5 * qp.I(0)), qp.expval(qp.Z(0) + qp.X(0)), qp.expval(qp.I(0))
 
-    assert [(r.negation, r.proved) for r in audit(circuit, 1).outputs] == [
-        (n, True) for n in ("none", "odd", "even")
-    ]
+    assert [(r.negation, r.proved) for r in audit(circuit, 1).outputs] == [(n, True) for n in ("none", "odd", "even")]
 
 
 def test_transforms():

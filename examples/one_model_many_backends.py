@@ -1,0 +1,32 @@
+"""Train here, then run the same weights on lightning, with noise, and on a fake IBM device.
+
+The last needs the extra `qiskit`. It works offline, with the noise that IBM measured on the real device.
+"""
+
+import pennylane as qp
+import torch
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+
+from pl_negsym import QNN, Noise, fit
+
+torch.manual_seed(0)
+x = torch.cartesian_prod(*[torch.tensor([0, 1])] * 3)
+y = x[:, 0] == x[:, 2]  # do the outer bits agree? Negation keeps the answer, so a QNN can learn it
+qnn = QNN(3)
+fit(qnn, (x, y), "hinge", epochs=150, progress=False)
+
+ibm = qp.device("qiskit.remote", wires=5, backend=FakeManilaV2())
+models = {
+    "exact": qnn,
+    "lightning": qnn.with_backend("lightning.qubit"),
+    "100 shots": qnn.with_backend(None, shots=100),
+    "noise": qnn.with_backend(None, noise=Noise(depolarizing=0.02, readout=0.03)),
+    "fake IBM": qnn.with_backend(ibm, shots=1000),
+}
+rows = x[:4]
+print("Predictions on IBM's device will cost", models["fake IBM"].cost(rows))
+print("A training step there would cost", models["fake IBM"].cost(rows, gradient=True))
+print(f"{'labels':10}", *(f"{label:+5d}" for label in 2 * y[:4] - 1))
+with torch.no_grad():
+    for name, model in models.items():
+        print(f"{name:10}", *(f"{value:+.2f}" for value in model(rows)[:, 0]))

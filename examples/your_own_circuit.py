@@ -1,0 +1,26 @@
+"""A circuit in plain PennyLane, at 200 qubits: only the device's name is ours."""
+
+import pennylane as qp
+import torch
+
+from pl_negsym import QuantumModule, fit
+
+WIDTH = 200
+
+
+@qp.qnode(qp.device("negsym.qubit"))
+def circuit(x, weights):
+    qp.AngleEmbedding(torch.pi * x, wires=range(WIDTH), rotation="X")
+    for wire in range(WIDTH):
+        qp.CRY(weights[wire], wires=[wire, "readout"])
+    return qp.expval(qp.X("readout"))
+
+
+torch.manual_seed(0)
+x = torch.rand(4000, WIDTH).round()
+y = x[:, :5].sum(1) > x[:, 5:10].sum(1)
+model = QuantumModule(circuit, {"weights": torch.zeros(WIDTH)}, broadcast=True)
+history = fit(
+    model, (x[:3500], y[:3500]), validation=(x[3500:], y[3500:]), epochs=2, batch_size=250, lr=0.02, progress=False
+)
+print(history)

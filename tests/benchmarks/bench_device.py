@@ -1,0 +1,39 @@
+"""Gate-level QNodes on our device, noise, and modules on lightning."""
+
+import pennylane as qp
+import torch
+
+from pl_negsym import QNN, Noise, fit
+from pl_negsym.data import load_mnist
+from pl_negsym.training import hinge
+from tests.benchmarks import peers
+from tests.benchmarks.harness import Row, seconds
+
+
+def epochs_on_lightning():
+    """The paper's training set, in the same batches on the same device."""
+    train = load_mnist(size=4, drop_contradictory=True).train
+    qnn = QNN(16, backend=peers.lightning(16))
+    circuit = peers.gate_level(peers.lightning(16), "XX-ZZ", diff_method="adjoint")
+
+    def plain(model, x, y):
+        return hinge(circuit(x, model.weights[0])[0], y)
+
+    for options in ({"loss": "hinge"}, {"objective": plain}):
+        yield seconds(
+            lambda options=options: fit(qnn, train, epochs=1, seed=0, progress=False, **options), 0, 1, warm=False
+        )
+
+
+def run():
+    lightning, ours = seconds(peers.lightning_step(peers.bits(32, 16), "XX-ZZ")), qp.device("negsym.qubit")
+    for width, target in ((16, 100), (784, 3)):
+        taken = seconds(peers.step(peers.gate_level(ours, "XX-ZZ"), peers.bits(32, width), "XX-ZZ"))
+        yield Row(f"gate by gate, {width} qubits", taken, lightning, "lightning.qubit at 16", at_least=target)
+
+    noise, x = Noise(depolarizing=0.01, amplitude_damping=0.01), torch.rand(32, 8)
+    models = [QNN(8, noise=noise, backend=backend) for backend in (None, "default.mixed")]
+    taken, mixed = (seconds(lambda qnn=qnn: qnn(x).sum().backward(), 0.5, 1) for qnn in models)
+    yield Row("noise, 8 qubits", taken, mixed, "default.mixed", at_least=200)
+
+    yield Row("an epoch of QNN on lightning.qubit", *epochs_on_lightning(), "a plain QNode", at_least=1.3)

@@ -1,0 +1,32 @@
+"""Memory: inference on a whole data set, and the largest job of each kind under a cap at the limit. Linux only."""
+
+import json
+import subprocess
+import sys
+
+from pl_negsym.engines.limits import memory_limit
+from tests.benchmarks.harness import Row
+from tests.capped import LIMITS
+
+_INFERENCE = """
+import torch
+from pl_negsym import QNN
+from tests.capped import status
+qnn, x = QNN(784, layers="XX-ZZ-XX-ZZ"), torch.rand(60_000, 784){}
+before = status("VmRSS")
+qnn(x)
+print(status("VmHWM") - before)
+"""
+
+
+def python(*arguments):
+    return json.loads(subprocess.run([sys.executable, *arguments], capture_output=True, check=True).stdout)
+
+
+def run():
+    for kind, suffix in (("bits", ".round_()"), ("grey values", "")):
+        peak = python("-c", _INFERENCE.format(suffix))
+        yield Row(f"inference on 60,000 rows of 784 {kind}, 4 layers", peak, at_most=10**9, unit="bytes")
+    for name, (what, _, _) in LIMITS.items():
+        found = python("-m", "tests.capped", name)
+        yield Row(f"{what}: {found['largest']:,}", found["peak"], at_most=memory_limit(), unit="bytes")
