@@ -4,6 +4,7 @@ import pennylane as qp
 import torch
 
 from pl_negsym import QuantumModule, fit
+from pl_negsym.training import Logistic
 
 WIDTH = 200
 
@@ -20,7 +21,5 @@ torch.manual_seed(0)
 x = torch.rand(4000, WIDTH).round()
 y = x[:, :5].sum(1) > x[:, 5:10].sum(1)
 model = QuantumModule(circuit, {"weights": torch.zeros(WIDTH)}, broadcast=True)
-history = fit(
-    model, (x[:3500], y[:3500]), validation=(x[3500:], y[3500:]), epochs=2, batch_size=250, lr=0.02, progress=False
-)
-print(history)
+train, validation = (x[:3500], y[:3500]), (x[3500:], y[3500:])
+print(fit(model, train, Logistic(10), validation=validation, epochs=3, batch_size=100, progress=False))

@@ -69,6 +69,5 @@ class Row:
             target = f"at least {self.at_least:,}x"
         elif self.at_most is not None:
             target = f"at most {self.at_most}x" if self.peer else f"at most {_show(self.at_most, self.unit)}"
-        return (
-            f"| {self.name} | {_show(self.ours, self.unit)} | {against} | {ratio} | {target}{' MISSED' * self.missed} |"
-        )
+        cells = [self.name, _show(self.ours, self.unit), against, ratio, target + " MISSED" * self.missed]
+        return f"| {' | '.join(cells)} |"

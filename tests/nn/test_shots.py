@@ -49,7 +49,7 @@ def test_gradients_have_parameter_shifts_mean_and_variance():
     shots, copies = 10, 6000
     one, x = QNN(3, bias=True, dtype=torch.float64), torch.rand(1, 3, dtype=torch.float64, requires_grad=True)
     many = QNN(3, copies, bias=True, shots=shots, dtype=torch.float64)
-    many.weights.data[:] = one.weights.data
+    many.weights.data[:], many.bias.data[:] = one.weights.data, one.bias.data
     of_x, of_weights, of_bias = torch.autograd.grad(many(x).sum(), [x, many.weights, many.bias])
     exact = torch.autograd.grad(one(x).sum(), [x, one.weights, one.bias])
     for found, expected in zip([of_x / copies, of_weights.mean(0)[None], of_bias.mean()[None]], exact, strict=True):
