@@ -35,9 +35,9 @@ _ROUNDING = 1e-14  # an entry of a constant below this is a zero that floating p
 
 
 def sandwich(left: Tensor, right: Tensor) -> Tensor:
-    """The map rho -> left rho right^dagger: (..., 2, 2) twice -> (..., 4, 4)."""
+    """The map rho -> left rho right^dagger: (..., 2, n) twice -> (..., 4, n * n)."""
     outer = left[..., :, None, :, None] * right.conj()[..., None, :, None, :]
-    return outer.reshape(*outer.shape[:-4], 4, 4)
+    return outer.flatten(-2).flatten(-3, -2)
 
 
 def channel(kraus: Tensor) -> Tensor:

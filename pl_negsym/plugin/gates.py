@@ -99,6 +99,8 @@ def batch_size(ops: Iterable[Any]) -> int | None:
     sizes.discard(())
     if len(sizes) > 1 or any(len(size) > 1 for size in sizes):
         raise ValueError(f"Batched gates must share one length, but their shapes are {sorted(map(tuple, sizes))}.")
+    if (0,) in sizes:
+        raise ValueError("A gate has an empty batch. Pass at least one row.")
     return sizes.pop()[0] if sizes else None
 
 
@@ -130,11 +132,11 @@ def _fixed_matrix(gate: Any) -> Any:
 
 @functools.cache
 def _spectrum(gate: Any, n_wires: int) -> tuple[Any, Any]:
-    """i times the eigenvalues of a rotation's generator, and their projectors as rows."""
+    """The eigenvalues of a rotation's generator, and their projectors as rows."""
     with qp.QueuingManager.stop_recording():
         generator = qp.matrix(gate(0.0, range(n_wires)).generator(), range(n_wires))
     values, vectors = np.linalg.eigh(generator.astype(complex))
-    return 1j * values, np.einsum("ak,bk->kab", vectors, vectors.conj()).reshape(len(values), -1)
+    return values, np.einsum("ak,bk->kab", vectors, vectors.conj()).reshape(len(values), -1)
 
 
 def matrices(ops: Sequence[Any], rows: Tensor) -> Tensor:
@@ -149,7 +151,8 @@ def matrices(ops: Sequence[Any], rows: Tensor) -> Tensor:
         angles = [a[:, rows.cpu()] if a.shape[1] > len(rows) else a for a in angles]
         if op.name in _ROTATIONS:
             exponents, projectors = map(torch.from_numpy, _spectrum(gate, len(op.wires)))
-            result = (angles[0][..., None] * exponents).exp() @ projectors
+            phases = angles[0][..., None] * exponents
+            result = torch.complex(phases.cos(), phases.sin()) @ projectors
         else:
             result = gate.compute_matrix(*(angle.flatten() for angle in torch.broadcast_tensors(*angles)))
         result = result.reshape(len(ops), -1, size, size)

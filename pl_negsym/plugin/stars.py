@@ -74,23 +74,27 @@ class Star:
         per_term = 600 * rows if self._batched_layers else 600 + 60 * rows
         return len(self.sites) * (600 * rows + 4 ** (len(self.bases) - 1) * per_term)
 
-    def _maps(self, sequences: Sequence[list[Any]], digits: list[int], rows: Tensor) -> Tensor:
-        """Each sequence of gates as one map: (sequences, rows or 1, digits or 1, 4, 4)."""
+    def _maps(self, sequences: Sequence[list[Any]], digits: list[int] | None, rows: Tensor) -> Tensor:
+        """Each sequence of gates as one map: (sequences, rows or 1, digits or 1, 4, 4).
+
+        The opening has no `digits`. It acts on |0>, so it gets only the first column.
+        """
         identity = torch.eye(4, dtype=torch.complex128, device=rows.device).expand(1, 1, 1, 4, 4)
 
         def key(op: Any) -> Hashable:
             return None if op is None else (gates.kind(op), op.wires.labels[0] == self.hub)
 
         def build(ops: list[Any]) -> Tensor:
+            first = total is None and digits is None
             if ops[0] is None:
-                return identity
-            matrix = gates.matrices(ops, rows)
+                return identity[..., :1] if first else identity
+            matrix = gates.matrices(ops, rows)[..., : 1 if first else None]
             if gates.is_channel(ops[0]):
                 return paths.channel(matrix)[:, None, None]
             if len(ops[0].wires) == 1:
                 return paths.sandwich(matrix, matrix)[:, :, None]
             side = ops[0].wires.index(self.hub)
-            return paths.leaf_maps(gates.conditional(matrix, side, gates.bases(ops[0])[side] or ""), digits)
+            return paths.leaf_maps(gates.conditional(matrix, side, gates.bases(ops[0])[side] or ""), digits or [])
 
         total = None
         for column in itertools.zip_longest(*sequences):
@@ -124,7 +128,7 @@ class Star:
         hub = contract(covectors[:1], paths.hub_maps(after, digits, hermitian=True), state)
         if len(self.sites) == 1:
             return hub
-        states = self._maps(self.stages[0][1:], [], rows)[:, :, 0, :, 0]
+        states = self._maps(self.stages[0][1:], None, rows)[:, :, 0, :, 0]
         layers = [self._maps(stage[1:], kept, rows) for stage, kept in zip(self.stages[1:], digits, strict=True)]
         layers = [maps.expand(-1, -1, len(kept), -1, -1) for maps, kept in zip(layers, digits, strict=True)]
         leaves = contract(covectors[1:], layers, states)

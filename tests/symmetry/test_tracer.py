@@ -278,7 +278,7 @@ def test_a_circuit_too_wide_to_sample_is_refused_with_the_reason():
             qp.H(k)
         return qp.expval(qp.Z(0))
 
-    with pytest.raises(MemoryError, match=r"(?s)Sampling 40 qubits.*because it branches"):
+    with pytest.raises(MemoryError, match=r"(?s)with 40 qubits would need.*because it branches"):
         audit(circuit, 40)
 
 
