@@ -152,7 +152,7 @@ class MetaLearner(BayesianModel):
         weights = self._inner_loop(x, y) if batched else self._inner_loop(x[None], y[None])[0]
         parts = copy.deepcopy(BayesianModel.architecture(self))
         parts["born"].weights = nn.Parameter(weights)
-        return BayesianNetwork(**parts).train(self.training)
+        return BayesianNetwork(**parts, n_examples=x.shape[int(batched)]).train(self.training)
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""

@@ -70,8 +70,7 @@ class BayesianNetwork(BayesianModel):
     Args:
         network: The `BinaryNetwork`. Its real parameters are trained too.
         born: The posterior's family; by default `BornMachine(network.n_weights)`.
-        n_examples: The size of the training set, of which a batch is a sample. `None` takes each batch for
-            the whole set, so give it unless `batch_size=None`.
+        n_examples: The size of the training set, of which a batch is a sample. Training needs it.
         **options: `beta`, `prior`, `estimator`, `samples` and the rest of `FreeEnergy`'s.
 
     Example:
@@ -98,9 +97,13 @@ class BayesianNetwork(BayesianModel):
     @eager
     def objective(self, x: Tensor, y: Tensor) -> Tensor:
         """The free energy for each example."""
+        if self.n_examples is None:
+            raise ValueError(
+                "A batch does not tell how much the data weigh against the prior. "
+                "Pass n_examples=len(x), the size of the whole training set, to BayesianNetwork."
+            )
         rows = max(1, x.shape[self.born.weights.ndim - len(self.born.weight_shape)])
-        total = self.n_examples or rows
-        return self.energy(self.cost(x, y, total / rows)).mean() / total
+        return self.energy(self.cost(x, y, self.n_examples / rows)).mean() / self.n_examples
 
     @eager
     @torch.no_grad()
@@ -121,6 +124,7 @@ class BayesianNetwork(BayesianModel):
             centre = values[..., :1, :] if centre is None else centre  # so that the variance does not cancel
             values = values - centre
             first, second = first + share.to(values) @ values, second + share.to(values) @ values.square_()
+        assert centre is not None
         return Prediction((centre + first).view(shape), (second - first * first).clamp_min(0).sqrt().view(shape))
 
     def forward(self, x: Any) -> Tensor:

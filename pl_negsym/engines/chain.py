@@ -30,7 +30,7 @@ def squared(amplitudes: Tensor) -> Tensor:
 
 def require_table(n: int, count: int, dtype: torch.dtype) -> None:
     """Refuse `count` tables with an entry for each string of `n` bits, unless they and their scratch fit."""
-    require_memory(4 * count * dtype.itemsize << n, f"A table over all strings of {n} bits", _FEWER_QUBITS)
+    require_memory(8 * count * dtype.itemsize << n, f"A table over all strings of {n} bits", _FEWER_QUBITS)
 
 
 def to_bits(index: Tensor, n: int) -> Tensor:
@@ -159,11 +159,11 @@ def _start(blocks: Tensor, rows: int) -> Tensor:
 def _draw(blocks: Tensor, rows: int) -> Tensor:
     """The outcomes (m, B, rows) of each block in turn, by inverting its conditional distribution."""
     batch, count, bond, outcomes, _ = blocks.shape
-    real = {"dtype": blocks.dtype.to_real(), "device": blocks.device}
-    running_sum = torch.ones(outcomes, outcomes, **real).tril().repeat_interleave(bond, 1)
+    uniforms = torch.rand(count, batch, 1, rows, dtype=blocks.dtype.to_real(), device=blocks.device)
+    running_sum = uniforms.new_ones(outcomes, outcomes).tril().repeat_interleave(bond, 1)
     running_sum = running_sum.expand(batch, -1, -1)
     state, codes = _start(blocks, rows), []
-    for step, uniform in zip(_steps(blocks), torch.rand(count, batch, 1, rows, **real), strict=True):
+    for step, uniform in zip(_steps(blocks), uniforms, strict=True):
         options = torch.bmm(step, state)
         cumulative = torch.bmm(running_sum, squared(options))
         total = cumulative[:, -1:].clone()

@@ -49,11 +49,11 @@ class ChainCircuit:
 
     def _unitaries(self, angles: Tensor) -> Tensor:
         """Each wire's rotations multiplied out: (..., len(rotations)) -> (2, 2, ...)."""
-        like = {"dtype": self._dtype(angles.dtype), "device": angles.device}
         shape = (2, 2) + (1,) * (angles.ndim - 1)
-        identity = torch.eye(2, **like).view(shape)
+        identity = torch.eye(2, dtype=self._dtype(angles.dtype), device=angles.device).view(shape)
         gates = [
-            half.cos() * identity + half.sin() * torch.tensor(_GENERATORS[name], **like).view(shape)
+            half.cos() * identity
+            + half.sin() * torch.tensor(_GENERATORS[name], dtype=identity.dtype, device=angles.device).view(shape)
             for name, half in zip(self.rotations, (angles / 2).unbind(-1), strict=True)
         ]
         product = gates[0]
@@ -122,7 +122,7 @@ class ChainCircuit:
         *lead, layers, n, _ = angles.shape
         batch = math.prod(lead)
         kept = layers if torch.is_grad_enabled() and angles.requires_grad else 1
-        require_table(n, batch * kept * 2, self._dtype(angles.dtype))
+        require_table(n, batch * kept, self._dtype(angles.dtype))
         gates = self._unitaries(angles.reshape(batch, *angles.shape[-3:])).permute(3, 2, 4, 0, 1)
         groups = [_kron(group).unbind(0) for group in gates.split(4, 2)]
         index = torch.arange(1 << n, device=angles.device)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pennylane as qp
+import scipy.sparse
 import torch
 from pennylane.exceptions import DeviceError
 from torch import Tensor, nn
 
 from pl_negsym.engines import chain
 from pl_negsym.engines.chain_circuit import ChainCircuit
-from pl_negsym.engines.limits import can_branch
+from pl_negsym.engines.limits import can_branch, require_memory
 from pl_negsym.nn.born_distribution import (
     EXACT_MAX_BITS,
     BitDistribution,
@@ -131,15 +132,18 @@ class BornMachine(QuantumModule):
         if turning:
             self.weights.data[..., 0, :, turning[0]] += math.pi / 2
 
-    def circuit(self, weights: Any = None, *, samples: bool | None = None) -> Any:
-        """The gates, then `qp.probs` or, by default where there are shots, `qp.sample`."""
-        weights, wires = self.weights if weights is None else weights, range(self.n_qubits)
+    def _apply_gates(self, weights: Any) -> None:
+        wires = range(self.n_qubits)
         if self._user is None:
             HardwareEfficient(weights, wires, self._chain.rotations, self._chain.entangler, self.backend.layer_noise)
         else:
             self._user.function(weights, wires=wires)
+
+    def circuit(self, weights: Any = None, *, samples: bool | None = None) -> Any:
+        """The gates, then `qp.probs` or, by default where there are shots, `qp.sample`."""
+        self._apply_gates(self.weights if weights is None else weights)
         sampled = bool(self.shots) if samples is None else samples
-        return qp.sample(wires=wires) if sampled else qp.probs(wires=wires)
+        return (qp.sample if sampled else qp.probs)(wires=range(self.n_qubits))
 
     @eager
     def distribution(self, weights: Any = None) -> BitDistribution:
@@ -244,6 +248,20 @@ class _OnBackend(BitDistribution):
         chain.require_table(self.n, math.prod(self.batch_shape), self.dtype)
         return self._run(self._born.backend, samples=False).reshape(*self.batch_shape, -1)
 
+    def exact_mean(self, table: Tensor) -> Tensor:
+        """lightning's adjoint method covers no `probs`, but does cover a diagonal observable."""
+        born, backend = self._born, self._born.backend
+        adjoint = backend.name.startswith("lightning.") and backend.diff_method in ("best", "adjoint")
+        if not adjoint or self.shots or self.batch_shape or table.ndim > 1 or table.requires_grad:
+            return super().exact_mean(table)
+        diagonal = scipy.sparse.diags(table.cpu().double().numpy(), format="csr")
+
+        def circuit(weights: Tensor) -> Any:
+            born._apply_gates(weights)
+            return qp.expval(qp.SparseHamiltonian(diagonal, range(self.n)))
+
+        return backend.run(circuit, self._weights)
+
     def draw(self, k: int) -> Tensor:
         born, backend = self._born, self._born.backend
         if born._direct:
@@ -264,6 +282,11 @@ class _OnBackend(BitDistribution):
         needs_gradient = torch.is_grad_enabled() and weights.requires_grad
         if needs_gradient and self._born._user is not None:
             # Only PennyLane knows the shift rule of an unknown gate, and it differentiates a table.
+            if self.n > EXACT_MAX_BITS:
+                raise ValueError(
+                    f"With shots, an ansatz of your own has gradients up to {EXACT_MAX_BITS} qubits, not {self.n}. "
+                    "Use our circuit, or the default backend without shots."
+                )
             return first_order_only(self.exact_mean(self.tabulate(cost)))
         if 1 << self.n <= k:  # fewer strings than shots: cost each once
             cost = self.tabulate(cost)
@@ -294,17 +317,34 @@ class _OnBackend(BitDistribution):
 
 
 class _AsChain(_OnBackend):
-    """A user's ansatz on our device. If it joins only neighbours, `log_prob` needs no table."""
+    """A user's ansatz on our device. If it joins only neighbours, the chain engine takes it."""
+
+    def _states(self) -> list[tuple[ChainDistribution, list[int]]]:
+        """Each task's state, and the wires in the order of its sites. Raises `Unsupported` for no chain."""
+        born, states = self._born, []
+        rows = self._weights.reshape(-1, *born.weight_shape)
+        for row in rows:
+            operations = qp.tape.make_qscript(born._apply_gates)(row).operations
+            line = Chain(list(gates.elementary(operations)), range(self.n))
+            require_memory(len(rows) * line.memory(1), f"This ansatz on {self.n} qubits", "Use fewer layers.")
+            sites = line._tensors(torch.arange(1, device=self.device))[:, 0]
+            wires: list[Any] = list(line.sites)
+            states.append((ChainDistribution(sites, born.noise.readout if born.noise else 0.0), wires))
+        return states
+
+    def probs(self) -> Tensor:
+        try:
+            states = self._states()
+        except gates.Unsupported:
+            return super().probs()
+        tables = [q.probs().view([2] * self.n).movedim(list(range(self.n)), wires) for q, wires in states]
+        return torch.stack(tables).reshape(*self.batch_shape, -1).to(self.dtype)
 
     def score(self, bits: Tensor) -> Tensor:
-        born, scores = self._born, []
-        one_row, readout = torch.arange(1, device=self.device), born.noise.readout if born.noise else 0.0
-        rows = self._weights.reshape(-1, *born.weight_shape)
-        for row, own in zip(rows, bits.reshape(len(rows), -1, self.n), strict=True):
-            operations = qp.tape.make_qscript(born.circuit)(row).operations
-            try:
-                line = Chain(list(gates.elementary(operations)), range(self.n))
-            except gates.Unsupported:
-                return super().score(bits)
-            scores.append(chain.log_prob(line._tensors(one_row)[:, 0], own[:, list(line.sites)], readout))
+        try:
+            states = self._states()
+        except gates.Unsupported:
+            return super().score(bits)
+        rows = bits.reshape(len(states), *bits.shape[-2:])
+        scores = [q.score(own[:, wires]) for (q, wires), own in zip(states, rows, strict=True)]
         return torch.stack(scores).reshape(bits.shape[:-1]).to(self.dtype)

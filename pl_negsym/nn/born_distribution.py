@@ -50,7 +50,7 @@ class _FirstOrder(torch.autograd.Function):
         return value.clone()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
         if torch.is_grad_enabled():
             raise RuntimeError(
                 "An estimate from shots has first derivatives only, but create_graph=True asks for a second. "
@@ -133,7 +133,9 @@ class BitDistribution(Distribution):
     def evaluate(self, cost: Cost, bits: Tensor) -> Tensor:
         """The checked values (..., K) of a function or a table at bits (..., K, n)."""
         if not callable(cost):
-            return self.tabulate(cost).expand(*bits.shape[:-2], -1).gather(-1, chain.to_index(bits))
+            table, index = self.tabulate(cost), chain.to_index(bits)
+            tasks = torch.broadcast_shapes(table.shape[:-1], index.shape[:-1])
+            return table.expand(*tasks, -1).gather(-1, index.expand(*tasks, -1))
         values = as_real_tensor(cost(bits), "cost").to(self.device, self.dtype)
         if values.ndim != bits.ndim - 1 or values.shape[-1] != bits.shape[-2]:
             raise ValueError(

@@ -1,0 +1,18 @@
+"""Minimise a cost over bit strings: a large cut of a random graph. Descent may stop at a local optimum."""
+
+import torch
+
+from pl_negsym import BornMachine, fit
+
+torch.manual_seed(0)
+first, second = (torch.rand(16, 16) < 0.3).triu(1).nonzero().T
+
+
+def cut(bits):
+    return (bits[..., first] != bits[..., second]).sum(-1)
+
+
+born = BornMachine(16, depth=1)
+table = born.distribution().tabulate(cut)  # past 20 bits, pass the function itself, and samples are used
+fit(born, None, objective=lambda born: -born.expectation(table), epochs=200, lr=0.03, progress=False)
+print(f"best of 100 samples: {cut(born.sample(100)).max()} edges; brute force: {table.max():.0f}")

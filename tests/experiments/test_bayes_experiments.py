@@ -1,0 +1,39 @@
+"""The second paper's experiments: their measures and baselines against solved cases."""
+
+import math
+
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+
+from pl_negsym import BornMachine
+from pl_negsym.data.sinusoids import sinusoids
+from pl_negsym.experiments import large_bnn, meta_learners
+
+
+def test_no_fixed_curve_beats_3_01_on_the_sinusoids():
+    tasks = sinusoids(100_000, queries=1, seed=0)
+    best = -2.55 * 2 / math.pi * tasks.x_query.cos()  # the mean of A sin(x - phase)
+    assert (tasks.y_query - best).square().mean().item() == pytest.approx(3.01, abs=0.04)
+    assert torch.equal(sinusoids(9, shots=1, seed=3).y_query, sinusoids(9, shots=20, seed=3).y_query)
+
+
+def test_calibration_error_by_hand():
+    scores = large_bnn._scores(torch.tensor([0.25, 0.25, 0.25, 1.0]), torch.tensor([True, True, False, True]))
+    assert scores["accuracy"] == 0.5
+    assert scores["calibration error"].item() == pytest.approx(0.75 * (2 / 3 - 0.25))
+
+
+def test_the_ridge_head_is_scikit_learns():
+    x, y, query = torch.randn(1, 5, 3), torch.randn(1, 5, 1), torch.randn(1, 4, 3)
+    expected = Ridge(alpha=0.03, fit_intercept=False).fit(x[0], y[0, :, 0]).predict(query[0])
+    got = meta_learners._Ridge(torch.nn.Identity())(x, y, query)
+    assert got.flatten().tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_meta_learning_beats_joint_learning():
+    budget, test = meta_learners.Budget(0, 60, 0, sinusoids(30, seed=1000)), sinusoids(300, seed=1)
+    meta, joint = (
+        make(lambda: BornMachine(8, 2), budget) for make in (meta_learners.circuit_only, meta_learners.joint)
+    )
+    assert meta.error(test) < 0.9 * joint.error(test)
