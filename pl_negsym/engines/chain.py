@@ -162,17 +162,19 @@ def _draw(blocks: Tensor, rows: int) -> Tensor:
     uniforms = torch.rand(count, batch, 1, rows, dtype=blocks.dtype.to_real(), device=blocks.device)
     running_sum = uniforms.new_ones(outcomes, outcomes).tril().repeat_interleave(bond, 1)
     running_sum = running_sum.expand(batch, -1, -1)
-    state, codes = _start(blocks, rows), []
-    for step, uniform in zip(_steps(blocks), uniforms, strict=True):
-        options = torch.bmm(step, state)
-        cumulative = torch.bmm(running_sum, squared(options))
-        total = cumulative[:, -1:].clone()
-        code = cumulative.le_(uniform * total).sum(1, keepdim=True).long()
-        state = options.view(batch, outcomes, bond, rows).gather(1, code[:, None].expand(-1, 1, bond, -1))
-        # Dividing by the previous step's norm costs nothing, and bounds the state just as well.
-        state = state[:, 0] * total.rsqrt_()
-        codes.append(code)
-    return torch.stack(codes)[:, :, 0]
+    # A step is a few microseconds of arithmetic, so its buffers and views are made once, out here.
+    state, options = _start(blocks, rows).clone(), blocks.new_empty(batch, outcomes * bond, rows)
+    cumulative, below = uniforms.new_empty(2, batch, outcomes, rows)
+    total, chosen, by_outcome = cumulative[:, -1:], state[:, None], options.view(batch, outcomes, bond, rows)
+    codes = torch.empty(count, batch, rows, dtype=torch.long, device=blocks.device)
+    indices = codes[:, :, None, None].expand(-1, -1, 1, bond, -1)
+    for step, uniform, code, index in zip(_steps(blocks), uniforms, codes, indices, strict=True):
+        torch.bmm(step, state, out=options)
+        torch.bmm(running_sum, squared(options), out=cumulative)
+        code.copy_(torch.le(cumulative, uniform.mul_(total), out=below).sum(1))
+        torch.gather(by_outcome, 1, index, out=chosen)
+        state.mul_(total.rsqrt_())  # the previous step's norm, which is at hand and bounds the state as well
+    return codes
 
 
 def sample(sites: Tensor, k: int) -> Tensor:
@@ -282,7 +284,7 @@ def log_prob(sites: Tensor, bits: Tensor, readout: float = 0.0) -> Tensor:
             return (entry.clamp_min(0).log() + log_scale).T
         return 2 * (entry.abs().log() + log_scale).T
 
-    scratch = bond**3 + 4 * bond**2 if product is _tree else bond << width
+    scratch = 6 * bond**2 if product is _tree else bond << width
     row_bytes = batch * blocks.shape[1] * scratch * sites.dtype.itemsize
     result = by_rows(piece, bits.reshape(batch, rows, n).transpose(0, 1), row_bytes)
     return result.T.reshape(*lead, rows)

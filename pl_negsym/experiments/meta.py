@@ -18,6 +18,7 @@ _VALIDATION_SEED, _TEST_SEED = 1000, 2000
 _NARROW, _WIDE = 12, 128
 _EXAMPLES = [1, 2, 5, 10, 20]
 _SHOWN = {"Born machine, second order", "12 weights, Born machine, exact sums"}
+_LEGENDS = ["outside lower left", "outside lower right"]
 _TITLES = ["Only the circuit is learned", "Binary weights on shared real features"]
 
 
@@ -105,7 +106,7 @@ def run(context: Context) -> Result:
         for ax in (curves[index], sizes[index]):
             ax.set_title(_TITLES[index], fontsize="medium")
             ax.set_yscale("log" if index else "linear")
-            ax.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.2))
+            ax.figure.legend(*ax.get_legend_handles_labels(), fontsize="small", loc=_LEGENDS[index])
     bands[0, 0].figure.legend(*bands[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     result.summary = "5-shot MSE " + ", ".join(
         f"{row.median:.3f} ({row.model})" for row in (rows[0][0], rows[0][5], rows[1][0], rows[1][3])

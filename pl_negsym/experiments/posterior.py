@@ -59,10 +59,9 @@ def run(context: Context) -> Result:
         curves.plot(torch.tensor([curve for _, curve in found]).quantile(0.5, 0), label=name)
         bars.bar(torch.arange(8) + (index - 1.5) * width, found[0][0], width)
     curves.set(xlabel="step", ylabel="median total variation", yscale="log")
-    curves.legend(fontsize="small")
     bars.hlines(truth, torch.arange(8) - 0.48, torch.arange(8) + 0.48, color="black", label="true posterior")
     bars.set_xticks(range(8), [f"{state:03b}" for state in range(8)])
     bars.set(xlabel="cloudy, sprinkler, rain", ylabel="probability")
-    bars.legend(fontsize="small")
+    bars.figure.legend(fontsize="small", loc="outside lower center", ncols=5)
     result.summary = "total variation " + ", ".join(f"{row.median:.3f} ({row.model})" for row in rows)
     return result

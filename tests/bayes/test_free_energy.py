@@ -59,6 +59,16 @@ def test_the_discriminator_gives_the_gradient_and_refuses_the_hessian(backend):
     assert [name for name, p in energy.named_parameters() if p.requires_grad or p.grad is not None] == ["born.weights"]
 
 
+def test_each_task_trains_a_discriminator_of_its_own():
+    born = machine(shots=4000)
+    energy = FreeEnergy(born, beta=0.7, prior=PRIOR, samples=4000, discriminator_steps=80)
+    weights = born.weights.detach() + torch.tensor([-0.4, 0.4]).view(2, 1, 1, 1)
+    got = energy.of(born.distribution(weights), torch.zeros(8), energy.discriminator.for_tasks(2))
+    expected = torch.stack([definition(row) - born_probs(row) @ TABLE for row in weights])
+    assert (expected[0] - expected[1]).abs() > 0.2
+    torch.testing.assert_close(got, expected, atol=0.06, rtol=0)
+
+
 def test_a_point_mass_has_finite_derivatives():
     born = BornMachine(3)
     torch.nn.init.zeros_(born.weights)

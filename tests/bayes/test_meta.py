@@ -59,14 +59,15 @@ def test_other_simulators_give_the_same_second_order_gradient(backend):
 def test_sampled_meta_gradients_approach_the_exact_ones(route):
     tasks = sinusoids(2, seed=0)
     torch.manual_seed(0)
-    exact = learner(2, order=2 if route == "score" else 1, samples=10_000, discriminator_steps=30)
+    # A discriminator only approximates the KL term, which has tests of its own, so there it weighs little.
+    exact = learner(2) if route == "score" else learner(2, order=1, beta=0.1, samples=4000)
     if route == "score":
         sampled = learner(2, estimator="score", samples=200_000)
         sampled.load_state_dict(exact.state_dict())
     else:
         sampled = exact.with_backend(route, shots=20_000)
     expected = gradient(exact, tasks)
-    assert (gradient(sampled, tasks) - expected).norm() < 0.15 * expected.norm()
+    assert (gradient(sampled, tasks) - expected).norm() < 0.1 * expected.norm()
 
 
 def test_shots_never_fall_back_to_first_order():
