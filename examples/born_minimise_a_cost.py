@@ -12,7 +12,7 @@ def cut(bits):
     return (bits[..., first] != bits[..., second]).sum(-1)
 
 
-born = BornMachine(16, depth=1)
+born = BornMachine(16, depth=2)
 table = born.distribution().tabulate(cut)  # past 20 bits, pass the function itself, and samples are used
 fit(born, None, objective=lambda born: -born.expectation(table), epochs=200, lr=0.03, progress=False)
 print(f"best of 100 samples: {cut(born.sample(100)).max()} edges; brute force: {table.max():.0f}")

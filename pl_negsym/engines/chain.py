@@ -285,6 +285,7 @@ def log_prob(sites: Tensor, bits: Tensor, readout: float = 0.0) -> Tensor:
         return 2 * (entry.abs().log() + log_scale).T
 
     scratch = 6 * bond**2 if product is _tree else bond << width
-    row_bytes = batch * blocks.shape[1] * scratch * sites.dtype.itemsize
+    # A power of two, so that each piece's rows fill whole vector registers.
+    row_bytes = 1 << (batch * blocks.shape[1] * scratch * sites.dtype.itemsize - 1).bit_length()
     result = by_rows(piece, bits.reshape(batch, rows, n).transpose(0, 1), row_bytes)
     return result.T.reshape(*lead, rows)
