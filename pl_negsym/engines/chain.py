@@ -99,7 +99,8 @@ def _halves(sites: Tensor) -> tuple[Tensor, Tensor]:
     batch = sites.shape[0]
     require_table(n, batch, sites.dtype)
     tail: list[Tensor] = []
-    for _ in range(2 if bond <= 8 else 0):
+    # Merged sites take fewer steps, but a large table gains more from halves of equal size.
+    for _ in range(0 if bond > 8 else 2 if n <= 16 else 1):
         if sites.shape[1] < 4:
             break
         if sites.shape[1] % 2:
