@@ -18,12 +18,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 from torch.nn import functional
 
+from pl_negsym.checks import RANGE_SLACK, check_count
 from pl_negsym.engines.limits import SizeError, require_memory
 from pl_negsym.nn.ensemble import Ensemble
 from pl_negsym.training import fit
 
 _PIECE_VALUES = 2**21
-_SLACK = 1e-5  # scaling to [0, 1] in floating point can overshoot
 _SMOOTHING = 0.1
 _SWAPPED_BITS = 0.15
 _LEAST_BITS_TO_SWAP = 128  # in a short row, one bit can decide the class
@@ -152,9 +152,8 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
 
     def _check_settings(self) -> None:
         for name in _COUNTS:
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and int(value) >= 1):
-                raise ValueError(f"{name} must be a whole number of at least 1, or None, but it is {value!r}.")
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), 1)
         for name, value in (("lr", self.lr), ("weight_decay", self.weight_decay)):
             if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
                 raise ValueError(f"{name} must be a finite number of at least 0, but it is {value!r}.")
@@ -189,7 +188,7 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
             reach = min(2, (copies - 1) / 2)
             shifted = values[..., None] - torch.linspace(-reach, reach, copies, dtype=torch.float64)
             return shifted.flatten(1).atan_().div_(math.pi).add_(0.5)
-        if values.min() < -_SLACK or values.max() > 1 + _SLACK:
+        if values.min() < -RANGE_SLACK or values.max() > 1 + RANGE_SLACK:
             found = f"must lie in [{low:g}, {high:g}], but it runs from {piece.min():g} to {piece.max():g}"
             if self.symmetric:
                 raise ValueError(f"With symmetric=True, X {found}. Scale or threshold it yourself.")

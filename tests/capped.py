@@ -91,6 +91,7 @@ def status(name):
 
 def grow(name):
     _, sizes, job = LIMITS[name]
+    resource.setrlimit(resource.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)
     job(sizes[0])  # the imports and thread pools of a first call are no part of the job
     before, largest = status("VmRSS"), None
     resource.setrlimit(resource.RLIMIT_DATA, (status("VmData") + memory_limit(), resource.RLIM_INFINITY))

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pl_negsym.checks import check_count
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.born_distribution import (
     BitDistribution,
     Cost,
-    check_count,
     first_order_only,
     score_mean,
 )

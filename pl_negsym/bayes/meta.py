@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.bayes.network import BayesianModel, BayesianNetwork
+from pl_negsym.checks import check_count
 from pl_negsym.nn.binary import BinaryNetwork
 from pl_negsym.nn.born import BornMachine
-from pl_negsym.nn.born_distribution import check_count
 from pl_negsym.nn.markov import MarkovChain
 from pl_negsym.nn.quantum import as_real_tensor, eager
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.bayes.free_energy import FreeEnergy
+from pl_negsym.checks import check_count
 from pl_negsym.engines import chain
 from pl_negsym.nn.binary import BinaryNetwork
 from pl_negsym.nn.born import BornMachine
-from pl_negsym.nn.born_distribution import Cost, check_count
+from pl_negsym.nn.born_distribution import Cost
 from pl_negsym.nn.markov import MarkovChain
 from pl_negsym.nn.quantum import as_real_tensor, eager
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn import functional
 
+from pl_negsym.checks import check_count
 from pl_negsym.engines.limits import by_rows
-from pl_negsym.nn.born_distribution import check_count
 
 Likelihood = Callable[[Tensor, Tensor], Tensor]
 

@@ -10,6 +10,7 @@ import torch
 from pennylane.exceptions import DeviceError
 from torch import Tensor, nn
 
+from pl_negsym.checks import check_count
 from pl_negsym.engines import chain
 from pl_negsym.engines.chain_circuit import ChainCircuit
 from pl_negsym.engines.limits import can_branch, require_memory
@@ -18,7 +19,6 @@ from pl_negsym.nn.born_distribution import (
     BitDistribution,
     ChainDistribution,
     Cost,
-    check_count,
     first_order_only,
 )
 from pl_negsym.nn.quantum import QuantumModule, as_real_tensor, eager
@@ -327,7 +327,7 @@ class _AsChain(_OnBackend):
             operations = qp.tape.make_qscript(born._apply_gates)(row).operations
             line = Chain(list(gates.elementary(operations)), range(self.n))
             require_memory(len(rows) * line.memory(1), f"This ansatz on {self.n} qubits", "Use fewer layers.")
-            sites = line._tensors(torch.arange(1, device=self.device))[:, 0]
+            sites = line.tensors(torch.arange(1, device=self.device))[:, 0]
             wires: list[Any] = list(line.sites)
             states.append((ChainDistribution(sites, born.noise.readout if born.noise else 0.0), wires))
         return states

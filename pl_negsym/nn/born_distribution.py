@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
+from pl_negsym.checks import check_count
 from pl_negsym.engines import chain
 from pl_negsym.engines.limits import can_branch
 from pl_negsym.nn.quantum import as_real_tensor
@@ -19,13 +19,6 @@ Cost = Callable[[Tensor], Tensor] | Tensor
 EXACT_MAX_BITS = 20
 _DEFAULT_SAMPLES = 256
 _TABLE_ROWS = 2**14
-
-
-def check_count(name: str, value: Any, least: int) -> int:
-    """`value` as an int, if it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, but it is {value!r}.")
-    return int(value)
 
 
 def check_bits(bits: Any, n: int) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from pl_negsym.nn.born_distribution import check_count
+from pl_negsym.checks import check_count
 
 
 class Discriminator(nn.Module):

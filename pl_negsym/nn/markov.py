@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pl_negsym.checks import check_count
 from pl_negsym.engines.limits import require_memory
-from pl_negsym.nn.born_distribution import BitDistribution, ChainDistribution, check_count
+from pl_negsym.nn.born_distribution import BitDistribution, ChainDistribution
 
 
 class MarkovChain(nn.Module):

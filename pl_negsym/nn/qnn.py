@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import pennylane as qp
 import torch
 from torch import Tensor, nn
 
+from pl_negsym.checks import RANGE_SLACK, check_count
 from pl_negsym.engines import star
 from pl_negsym.engines.limits import can_branch
 from pl_negsym.engines.plan import Circuit, plan_for
@@ -17,8 +17,6 @@ from pl_negsym.engines.shots import SampledReadout
 from pl_negsym.nn.quantum import QuantumModule, as_real_tensor, eager
 from pl_negsym.plugin.backend import Backend
 from pl_negsym.plugin.star_circuit import PAULI_OBSERVABLES, StarCircuit, parse_layers
-
-_SLACK = 1e-5  # scaling to [0, 1] in floating point can overshoot
 
 
 def _check_pauli(name: str, value: str) -> str:
@@ -31,12 +29,12 @@ def _check_range(x: Tensor) -> None:
     low, high = (bound.item() for bound in (x.detach() if x.is_floating_point() else x.double()).aminmax())
     if math.isnan(high):
         raise ValueError("x holds NaN. Fill in or drop those rows.")
-    if high > 1 + _SLACK:
+    if high > 1 + RANGE_SLACK:
         raise ValueError(
             f"x must lie in [0, 1], but its largest value is {high:g}. Divide pixel values by 255, or threshold "
             "them; after another layer, add nn.Sigmoid()."
         )
-    if low < -_SLACK:
+    if low < -RANGE_SLACK:
         raise ValueError(
             f"x must lie in [0, 1], but its smallest value is {low:g}. Turn +-1 spins s into bits with "
             "(1 - s) / 2; after another layer, add nn.Sigmoid()."
@@ -92,10 +90,8 @@ class QNN(QuantumModule):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        for name, size in (("in_features", in_features), ("out_features", out_features)):
-            if not isinstance(size, Integral) or size < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, but it is {size!r}.")
-        self.in_features, self.out_features = int(in_features), int(out_features)
+        self.in_features = check_count("in_features", in_features, 1)
+        self.out_features = check_count("out_features", out_features, 1)
         self._circuit = Circuit(parse_layers(layers), _check_pauli("readout", readout), bool(bias))
         super().__init__(
             None,

@@ -49,7 +49,7 @@ def as_real_tensor(x: Any, name: str = "x") -> Tensor:
     return x
 
 
-class Cost(NamedTuple):
+class Usage(NamedTuple):
     """Circuits sent to a device, and their shots in all."""
 
     circuits: int
@@ -216,7 +216,7 @@ class QuantumModule(nn.Module):
         result = self.run_rows(circuit, x.reshape(-1, x.shape[-1]), *weights)
         return result.reshape(*x.shape[:-1], result.shape[-1]).to(x.dtype)
 
-    def cost(self, *inputs: Any, gradient: bool = False) -> Cost:
+    def cost(self, *inputs: Any, gradient: bool = False) -> Usage:
         """What `self(*inputs)`, and with `gradient` its backward pass, would send to the device. Nothing is sent.
 
         For a whole model or training step, use `count_circuits`.
@@ -244,7 +244,7 @@ class QuantumModule(nn.Module):
         return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
 
 
-def count_circuits(model: _Module, step: Callable[[_Module], object]) -> Cost:
+def count_circuits(model: _Module, step: Callable[[_Module], object]) -> Usage:
     """What `step(model)` would send to the devices of all the `QuantumModule`s in `model`.
 
     The step runs on a copy whose device only counts, so nothing is sent and the model stays as it is.
@@ -255,4 +255,4 @@ def count_circuits(model: _Module, step: Callable[[_Module], object]) -> Cost:
             module._use(Backend(counter, module.backend.wires, module.shots, module.backend.diff_method, None))
     with qp.Tracker(counter) as tracker, torch.random.fork_rng([]):
         step(twin)
-    return Cost(tracker.totals.get("executions", 0), tracker.totals.get("shots", 0))
+    return Usage(tracker.totals.get("executions", 0), tracker.totals.get("shots", 0))

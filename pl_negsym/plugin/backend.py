@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from numbers import Integral
 from typing import Any
 
 import cloudpickle
@@ -11,6 +10,7 @@ import torch
 from pennylane.exceptions import DeviceError
 from torch import Tensor
 
+from pl_negsym.checks import check_count
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.engines.noise import Noise
 from pl_negsym.plugin.channels import readout_error
@@ -105,15 +105,13 @@ class Backend:
             raise TypeError(f"backend must be a PennyLane device or its name, not {type(device).__name__}.")
         if not isinstance(noise, Noise | qp.NoiseModel | None):
             raise TypeError(f"noise must be a pl_negsym.Noise or a qp.NoiseModel, not {type(noise).__name__}.")
-        if shots is not None and (isinstance(shots, bool) or not isinstance(shots, Integral) or int(shots) < 1):
-            raise ValueError(f"shots must be a whole number of at least 1, or None, but it is {shots!r}.")
         self.device = OURS if device is None else device
         self.name: str = self.device if isinstance(self.device, str) else _short_name(self.device)
         self.wires, self.diff_method = wires, diff_method
         self.noise = None if isinstance(noise, Noise) and noise == Noise() else noise
         require_state(self.name, len(wires or ()))
         opened = self._opened(seeded=False)
-        self.shots: int | None = opened.shots.total_shots if shots is None else int(shots)
+        self.shots: int | None = opened.shots.total_shots if shots is None else check_count("shots", shots, 1)
         self._check(opened)
         config = qp.devices.ExecutionConfig(gradient_method="backprop")
         plain = diff_method in ("best", "backprop")

@@ -94,7 +94,7 @@ class Chain:
         """Roughly, the bytes that so many rows need at once."""
         return rows * len(self.sites) * self.bond**2 * 320
 
-    def _tensors(self, rows: Tensor) -> Tensor:
+    def tensors(self, rows: Tensor) -> Tensor:
         """(sites, rows or 1, bond, 2, bond). Sites whose gates widen their bonds alike are built together."""
 
         job = f"A chain of bond dimension {self.bond} on {len(self.sites)} wires"
@@ -116,16 +116,29 @@ class Chain:
         """The expectations (rows or 1, words) of Pauli words."""
         paulis = {name: matrix[None].to(rows.device) for name, matrix in PAULIS.items()}
         by_site = [{self.sites[wire]: paulis[name] for wire, name in word.items()} for word in words]
-        return torch.cat(mps.expectations(self._tensors(rows), by_site)).T
+        return torch.cat(mps.expectations(self.tensors(rows), by_site)).T
 
     def probs(self, bases: Word, rows: Tensor) -> Tensor:
         """The distribution (rows or 1, 2**wires) of these wires, each measured in its basis."""
-        word = {self.sites[wire]: PROJECTORS[basis].to(rows.device) for wire, basis in bases.items()}
-        joint = mps.expectations(self._tensors(rows), [word])[0].T.reshape(-1, *[2] * len(word))
-        return joint.permute(0, *(1 + sorted(word).index(site) for site in word)).flatten(1).clamp(min=0)
+        sites = [self.sites[wire] for wire in bases]
+        by_amplitudes, by_wires = 2 ** len(self.sites), 3 * 2 ** len(sites) * self.bond**2
+        size = 80 * len(rows) * min(by_amplitudes, by_wires)
+        require_memory(size, f"probs on {len(sites)} wires of this chain", "Ask for fewer wires, or for samples.")
+        if by_amplitudes <= by_wires:
+            joint = chain.probs(self._turned(bases, rows).transpose(0, 1)).unflatten(1, [2] * len(self.sites))
+            others = [1 + site for site in self.sites.values() if site not in sites]
+            joint = joint.sum(others) if others else joint
+        else:
+            word = {self.sites[wire]: PROJECTORS[basis].to(rows.device) for wire, basis in bases.items()}
+            joint = mps.expectations(self.tensors(rows), [word])[0].T.unflatten(1, [2] * len(sites))
+        return joint.permute(0, *(1 + sorted(sites).index(site) for site in sites)).flatten(1)
+
+    def _turned(self, bases: Word, rows: Tensor) -> Tensor:
+        """The tensors, with each measured wire turned so that its basis is Z."""
+        turns = torch.stack([TURNS[bases.get(wire, "Z")] for wire in self.sites]).to(rows.device)
+        return turns[:, None, None] @ self.tensors(rows)
 
     def sample(self, bases: Word, shots: int, rows: Tensor) -> Tensor:
         """Joint outcomes (rows, shots, wires)."""
-        turns = torch.stack([TURNS[bases.get(wire, "Z")] for wire in self.sites]).to(rows.device)
-        tensors = mps.right_canonical(turns[:, None, None] @ self._tensors(rows)).expand(-1, len(rows), -1, -1, -1)
+        tensors = mps.right_canonical(self._turned(bases, rows)).expand(-1, len(rows), -1, -1, -1)
         return chain.sample(tensors.transpose(0, 1), shots)[..., [self.sites[wire] for wire in bases]]

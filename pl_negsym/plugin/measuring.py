@@ -92,9 +92,10 @@ def exact(engine: Engine, measurements: Sequence[Any], wires: Sequence[Hashable]
             results.append(expect(own[0]) if len(own) == 1 else expect(own[1]) - expect(own[0]) ** 2)
         else:
             bases = dict.fromkeys(mp.wires or wires, "Z")
-            need = 2 ** len(bases) * max(64, size // len(wires))
-            require_memory(max(need, 8 * len(rows) * 2 ** len(bases)), f"probs on {len(bases)} wires", _FEW_WIRES)
-            results.append(each(lambda own, bases=bases: engine.probs(bases, own), size + need))
+            outcomes = 2 ** len(bases)
+            require_memory(outcomes * (80 + 16 * len(rows)), f"probs on {len(bases)} wires", _FEW_WIRES)
+            probs = each(lambda own, bases=bases: engine.probs(bases, own), size + outcomes * size // len(wires))
+            results.append(probs - probs.detach().clamp(max=0))  # a zero rounded to below 0 still has a curvature
     return results
 
 

@@ -188,7 +188,7 @@ class Star:
             for own in half:
                 joint = (joint[:, :, None] * own[:, None]).flatten(1, 2)
             halves.append(joint)
-        return (halves[0] @ halves[1].mT).real.flatten(1).clamp(min=0)
+        return (halves[0] @ halves[1].mT).real.flatten(1)
 
     def sample(self, bases: Word, shots: int, rows: Tensor) -> Tensor:
         """Joint outcomes (rows, shots, wires)."""

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
+from pl_negsym.checks import check_count
+
 Batch = Sequence[Tensor]
 
 
@@ -24,8 +26,7 @@ class Batches:
     def __init__(
         self, data: Any, size: int | None, like: Tensor, check_labels: Callable[[Tensor], None] | None
     ) -> None:
-        if size is not None and size < 1:
-            raise ValueError(f"batch_size must be at least 1, or None for all rows at once, but it is {size}.")
+        size = None if size is None else check_count("batch_size", size, 1)
         if isinstance(data, TensorDataset):
             data = data.tensors
         elif isinstance(data, Dataset):

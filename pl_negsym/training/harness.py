@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from tqdm.auto import tqdm
 
+from pl_negsym.checks import check_count
 from pl_negsym.files import StrPath
 from pl_negsym.training import losses
 from pl_negsym.training.batches import Batch, Batches, count_rows
@@ -230,8 +231,7 @@ def fit(
         >>> history["val_accuracy"][-1]
         1.0
     """
-    if epochs < 0:
-        raise ValueError(f"epochs must be at least 0, but it is {epochs}.")
+    epochs = check_count("epochs", epochs, 0)
     if isinstance(schedule, str):
         if schedule not in _SCHEDULES:
             raise ValueError(f"schedule must be one of {list(_SCHEDULES)} or a function, not {schedule!r}.")

@@ -190,6 +190,20 @@ def test_trainable_coefficients_and_an_untouched_wire():
     assert probs.nonzero().flatten().tolist() == [0, 4]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_probability_of_zero_keeps_its_second_derivative(seed):
+    angles = torch.tensor([0.0, 0.3 + seed], dtype=torch.float64, requires_grad=True)
+
+    def circuit():
+        qp.RY(angles[1], 0)
+        qp.IsingXX(angles[0], [0, 1])
+        return qp.probs([1, 0])
+
+    ours, theirs = (qp.QNode(circuit, device)() for device in (engines_only(), qp.device("default.qubit")))
+    assert ours.min() >= 0
+    assert_same(ours, theirs, [angles])
+
+
 def test_gates_that_commute_with_the_layer_do_not_end_it():
     gates = [gate for k in range(1, 30) for gate in (qp.IsingZZ(0.1, [k, 0]), qp.RZ(0.2, 0), qp.H(k))]
     assert read_star(gates, range(30)).bases == ["Z"]

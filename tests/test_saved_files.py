@@ -1,0 +1,105 @@
+"""Files that a release wrote must open in every later one, and give the outputs that were recorded with them.
+
+`python -m tests.test_saved_files` adds the files of the present format that are missing. It rewrites none.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from pl_negsym import QNN, BornMachine, MetaLearner, Noise, QNNClassifier, fit, load, save, saving
+from pl_negsym.bayes import BayesianNetwork, BinaryMLP, FreeEnergy
+from pl_negsym.nn.baselines import baseline
+from pl_negsym.nn.discriminator import Discriminator
+from pl_negsym.nn.ensemble import Ensemble
+from pl_negsym.nn.markov import MarkovChain
+
+FOLDER = Path(__file__).parent / "saved"
+X = torch.tensor([[0.0, 1, 1, 0], [1, 1, 0, 1], [0, 0, 0, 1]])
+Y = torch.tensor([[0.5], [-1.0], [2.0]])
+
+
+def call(model):
+    return model(X)
+
+
+def own_module():
+    return nn.Sequential(nn.Linear(4, 2), nn.Sigmoid(), QNN(2))
+
+
+# For each kind, how to make a model, and what to record of it.
+KINDS = {
+    "QNN": (lambda: QNN(4, 2, "ZZ-XX-ZZ", readout="Y", bias=True, noise=Noise(amplitude_damping=0.1)), call),
+    "Ensemble": (lambda: Ensemble(4, 3, 2), call),
+    "QNNClassifier": (
+        lambda: QNNClassifier(2, epochs=2, random_state=0).fit(X * Y, ["a", "b", "a"]),
+        lambda model: torch.tensor(model.predict_proba(X)[:, model.classes_ == "b"]),
+    ),
+    "BornMachine": (lambda: BornMachine(4, 2, rotations=("RX", "RY"), entangler="CZ", noise=Noise(readout=0.1)), call),
+    "MarkovChain": (lambda: MarkovChain(4), lambda model: model.log_prob(X)),
+    "BinaryMLP": (lambda: BinaryMLP([4, 4, 1], [-1], activation="tanh", scale=0.3), lambda model: model(X, X)),
+    "Discriminator": (lambda: Discriminator(4, 2), call),
+    "FreeEnergy": (
+        lambda: FreeEnergy(BornMachine(4), beta=0.5, prior=BornMachine(4, 0)),
+        lambda model: model(torch.arange(16.0)),
+    ),
+    "BayesianNetwork": (lambda: BayesianNetwork(BinaryMLP([4, 1]), n_examples=9), lambda model: model.objective(X, Y)),
+    "MetaLearner": (lambda: MetaLearner(BinaryMLP([4, 3, 1], [-1]), steps=2), lambda model: model.adapt(X, Y)(X)),
+    "Dense": (lambda: baseline("D1", 4), call),
+    "ChannelCNN": (lambda: baseline("C1", 4), call),
+    "ImageCNN": (lambda: baseline("CNN", 4), call),
+    "state_dict": (own_module, call),
+}
+
+
+def resume(checkpoint, epochs):
+    qnn = QNN(4)
+    fit(qnn, (X, Y > 0), epochs=epochs, batch_size=None, lr=0.1, seed=0, progress=False, checkpoint=checkpoint)
+    return qnn(X)
+
+
+def assert_as_recorded(values, file):
+    expected = json.loads(file.with_suffix(".json").read_text())
+    assert values.flatten().tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_every_kind_has_a_file():
+    present = {file.stem for file in (FOLDER / f"v{saving.VERSION}").glob("*.safetensors")}
+    assert present == set(saving.KINDS) - {"Noise"} | {"state_dict"}
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.safetensors")), ids=lambda f: f"{f.parent.name}-{f.stem}")
+def test_a_saved_model_opens_and_saves_again(file, tmp_path):
+    for path in (file, tmp_path / "again"):
+        model = load(path, own_module() if file.stem == "state_dict" else None)
+        assert_as_recorded(KINDS[file.stem][1](model), file)
+        save(model, tmp_path / "again")
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.ckpt")), ids=lambda file: file.parent.name)
+def test_a_checkpoint_resumes(file, tmp_path):
+    assert_as_recorded(resume(shutil.copy(file, tmp_path), 4), file)
+
+
+def _record(file, values):
+    file.with_suffix(".json").write_text(json.dumps(values.flatten().tolist()) + "\n")
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"v{saving.VERSION}"
+    for kind, (build, probe) in KINDS.items():
+        if not (file := folder / f"{kind}.safetensors").exists():
+            torch.manual_seed(0)
+            model = build()
+            for parameter in model.parameters() if isinstance(model, nn.Module) else ():
+                parameter.data += 0.3 * torch.randn_like(parameter)
+            save(model, file)
+            _record(file, probe(model))
+    if not (file := folder / "run.ckpt").exists():
+        for epochs, checkpoint in ((2, file), (4, None)):
+            torch.manual_seed(0)
+            _record(file, resume(checkpoint, epochs))
