@@ -77,13 +77,14 @@ def hub_maps(after: Sequence[Tensor], digits: Sequence[list[int]], *, hermitian:
         keep = torch.eye(4, dtype=matrix.dtype, device=matrix.device)
         if hermitian and index == len(digits):
             keep[1, 1] = 2  # it stands for its conjugate too
-        maps.append(matrix[..., None, :, :] * keep[kept, None, :])
+        maps.append(matrix[..., None, :, :] * keep[kept].unsqueeze(1))
     return maps
 
 
 def leaf_maps(gates: Tensor, digits: list[int]) -> Tensor:
     """The maps (..., digits, 4, 4) of a layer's gates (..., 2, 2, 2), U_0 and U_1."""
-    return sandwich(gates[..., [d // 2 for d in digits], :, :], gates[..., [d % 2 for d in digits], :, :])
+    pair = gates.unbind(-3)
+    return torch.stack([sandwich(pair[digit // 2], pair[digit % 2]) for digit in digits], -3)
 
 
 def pull_back(covectors: Tensor, maps: Sequence[Tensor]) -> Tensor:

@@ -121,7 +121,7 @@ class Chain:
     def probs(self, bases: Word, rows: Tensor) -> Tensor:
         """The distribution (rows or 1, 2**wires) of these wires, each measured in its basis."""
         sites = [self.sites[wire] for wire in bases]
-        by_amplitudes, by_wires = 2 ** len(self.sites), 3 * 2 ** len(sites) * self.bond**2
+        by_amplitudes, by_wires = 2 ** len(self.sites), 5 * 2 ** len(sites) * self.bond**2
         size = 80 * len(rows) * min(by_amplitudes, by_wires)
         require_memory(size, f"probs on {len(sites)} wires of this chain", "Ask for fewer wires, or for samples.")
         if by_amplitudes <= by_wires:

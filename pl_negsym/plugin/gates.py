@@ -178,9 +178,9 @@ def by_kind(items: Sequence[Item], key: Callable[[Item], Hashable], build: Calla
     for index, item in enumerate(items):
         groups[key(item)].append(index)
     parts = [build([items[index] for index in group]) for group in groups.values()]
+    if len(parts) == 1 and len(parts[0]) == len(items):
+        return parts[0]
     shape = [max(sizes) for sizes in zip(*(part.shape[1:] for part in parts), strict=True)]
     parts = [part.expand(len(group), *shape) for part, group in zip(parts, groups.values(), strict=True)]
-    if len(parts) == 1:
-        return parts[0]
     order = torch.tensor([index for group in groups.values() for index in group], device=parts[0].device)
     return torch.cat(parts)[order.argsort()]

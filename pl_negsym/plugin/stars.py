@@ -18,6 +18,7 @@ from pl_negsym.plugin.measuring import PROJECTORS, Word
 MAX_LAYERS = 12
 
 _ALL_DIGITS = [0, 1, 2, 3]
+_TURN_MAPS = {basis: paths.sandwich(turn, turn) for basis, turn in TURNS.items()}
 
 
 class Star:
@@ -88,7 +89,8 @@ class Star:
             first = total is None and digits is None
             if ops[0] is None:
                 return identity[..., :1] if first else identity
-            matrix = gates.matrices(ops, rows)[..., : 1 if first else None]
+            matrix = gates.matrices(ops, rows)
+            matrix = matrix[..., :1] if first else matrix
             if gates.is_channel(ops[0]):
                 return paths.channel(matrix)[:, None, None]
             if len(ops[0].wires) == 1:
@@ -102,12 +104,12 @@ class Star:
             total = step if total is None else step @ total
         return identity.expand(len(sequences), -1, -1, -1, -1) if total is None else total
 
-    def _factors(self, covectors: Tensor, on_hub: Tensor, rows: Tensor) -> Tensor:
-        """The factors (sites, rows, observables, terms) of observables (sites, observables, 4).
+    def _factors(self, covectors: Tensor, on_hub: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The hub's and the leaves' factors (sites, rows or 1, observables, terms) of (sites, observables, 4).
 
         `on_hub` (count, 4) spans those that will be used on the hub.
         """
-        turns = [paths.sandwich(TURNS[basis], TURNS[basis]).to(covectors) for basis in [*self.bases, "Z"]]
+        turns = [_TURN_MAPS[basis].to(covectors) for basis in [*self.bases, "Z"]]
         opening, *after = (self._maps(stage[:1], [], rows)[:, :, 0] for stage in self.stages)
         state = (turns[0] @ opening)[..., 0]
         after = [new @ own @ old.mH for (old, new), own in zip(itertools.pairwise(turns), after, strict=True)]
@@ -123,17 +125,17 @@ class Star:
 
         def contract(covectors: Tensor, maps: list[Tensor], states: Tensor) -> Tensor:
             pulled = paths.pull_back(covectors[:, None], maps)
-            return torch.einsum("srotv,srv->srot", pulled, states)
+            flat = pulled.flatten(2, 3).mT
+            values = states @ flat.squeeze(1) if flat.shape[1] == 1 else (states[:, :, None] @ flat).squeeze(2)
+            return values.unflatten(2, pulled.shape[2:4])
 
         hub = contract(covectors[:1], paths.hub_maps(after, digits, hermitian=True), state)
         if len(self.sites) == 1:
-            return hub
+            return hub, hub[:0]
         states = self._maps(self.stages[0][1:], None, rows)[:, :, 0, :, 0]
         layers = [self._maps(stage[1:], kept, rows) for stage, kept in zip(self.stages[1:], digits, strict=True)]
         layers = [maps.expand(-1, -1, len(kept), -1, -1) for maps, kept in zip(layers, digits, strict=True)]
-        leaves = contract(covectors[1:], layers, states)
-        count = max(hub.shape[1], leaves.shape[1])
-        return torch.cat([part.expand(-1, count, -1, -1) for part in (hub, leaves)])
+        return hub, contract(covectors[1:], layers, states)
 
     def expect(self, words: Sequence[Word], rows: Tensor) -> Tensor:
         """The expectations (rows or 1, words) of Pauli words."""
@@ -145,11 +147,11 @@ class Star:
             torch.stack([paths.COVECTORS[name] for name in own + own[:1] * (count - len(own))]).to(rows.device)
             for own in (hub_names, names)
         )
-        factors = self._factors(torch.cat([of_hub[None], of_leaf.expand(len(self.sites) - 1, -1, -1)]), of_hub, rows)
-        hub = factors[0][:, [hub_names.index(word.get(self.hub, "I")) for word in words]]
+        covectors = torch.cat([of_hub[None], of_leaf.expand(len(self.sites) - 1, -1, -1)])
+        hub, leaves = self._factors(covectors, of_hub, rows)
+        hub = hub[0][:, [hub_names.index(word.get(self.hub, "I")) for word in words]]
         if len(self.sites) == 1:
             return hub.sum(-1).real
-        leaves = factors[1:]
         marks = [[(self.sites[w] - 1, names.index(p)) for w, p in word.items() if w != self.hub] for word in words]
 
         def few(chosen: list[list[tuple[int, int]]]) -> Tensor:
@@ -173,7 +175,8 @@ class Star:
         covectors = torch.stack([PROJECTORS[bases.get(wire, "Z")].mT.flatten(1) for wire in self.sites])
         covectors = covectors.to(rows.device)
         on_hub = covectors[0] if self.hub in bases else covectors[0].sum(0, keepdim=True)
-        factors = self._factors(covectors, on_hub, rows)
+        parts = self._factors(covectors, on_hub, rows)
+        factors = torch.cat([part.expand(-1, max(own.shape[1] for own in parts), -1, -1) for part in parts])
         measured = factors[[self.sites[wire] for wire in bases]]
         if others := [site for wire, site in self.sites.items() if wire not in bases]:
             measured = torch.cat([measured[:1] * product(factors[others].sum(2, keepdim=True)), measured[1:]])

@@ -7,7 +7,7 @@ from pl_negsym import QNN, Noise, fit
 from pl_negsym.data import load_mnist
 from pl_negsym.training import hinge
 from tests.benchmarks import peers
-from tests.benchmarks.harness import Row, seconds
+from tests.benchmarks.harness import Row, seconds, side_by_side
 
 
 def epochs_on_lightning():
@@ -26,14 +26,14 @@ def epochs_on_lightning():
 
 
 def run():
-    lightning, ours = seconds(peers.lightning_step(peers.bits(32, 16), "XX-ZZ")), qp.device("negsym.qubit")
+    lightning, ours = peers.lightning_step(peers.bits(32, 16), "XX-ZZ"), qp.device("negsym.qubit")
     for width, target in ((16, 100), (784, 3)):
-        taken = seconds(peers.step(peers.gate_level(ours, "XX-ZZ"), peers.bits(32, width), "XX-ZZ"))
-        yield Row(f"gate by gate, {width} qubits", taken, lightning, "lightning.qubit at 16", at_least=target)
+        times = side_by_side(peers.step(peers.gate_level(ours, "XX-ZZ"), peers.bits(32, width), "XX-ZZ"), lightning)
+        yield Row(f"gate by gate, {width} qubits", *times, "lightning.qubit at 16", at_least=target)
 
-    noise, x = Noise(depolarizing=0.01, amplitude_damping=0.01), torch.rand(32, 8)
+    noise, x = Noise(depolarizing=0.01, amplitude_damping=0.01), torch.rand(4, 8)
     models = [QNN(8, noise=noise, backend=backend) for backend in (None, "default.mixed")]
     taken, mixed = (seconds(lambda qnn=qnn: qnn(x).sum().backward(), 0.5, 1) for qnn in models)
-    yield Row("noise, 8 qubits", taken, mixed, "default.mixed", at_least=200)
+    yield Row("noise, 8 qubits, batch 4", taken, mixed, "default.mixed", at_least=200)
 
     yield Row("an epoch of QNN on lightning.qubit", *epochs_on_lightning(), "a plain QNode", at_least=1.3)

@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import torch
 
 from pl_negsym import QNN, fit
 from pl_negsym.data import load_mnist
 from pl_negsym.training import hinge
-from tests.benchmarks.harness import Row, seconds
+from tests.benchmarks.harness import Row, seconds, side_by_side
 
 
 def bare_epoch(model, x, y):
@@ -23,8 +24,8 @@ def bare_epoch(model, x, y):
 def run():
     for size in (4, 28):
         qnn, train = QNN(size**2), load_mnist(size=size).train
-        bare = seconds(lambda qnn=qnn, train=train: bare_epoch(qnn, *train), 2)
-        ours = seconds(lambda qnn=qnn, train=train: fit(qnn, train, "hinge", epochs=1, lr=1e-3, progress=False), 2)
-        yield Row(f"an epoch through fit, {size**2} qubits", ours, bare, "a bare loop", at_most=1.2)
+        ours = partial(fit, qnn, train, "hinge", epochs=1, lr=1e-3, progress=False)
+        times = side_by_side(ours, partial(bare_epoch, qnn, *train), rounds=5)
+        yield Row(f"an epoch through fit, {size**2} qubits", *times, "a bare loop", at_most=1.2)
     command = [sys.executable, "-c", "from pl_negsym.cli import main; main()", "--help"]
     yield Row("pl-negsym --help", seconds(lambda: subprocess.run(command, capture_output=True, check=True)))

@@ -19,6 +19,12 @@ def seconds(function, budget=0.5, repeats=3, *, warm=True):
     return statistics.median(times)
 
 
+def side_by_side(*functions, rounds=3):
+    """Each function's least median over rounds in which they take turns, since a shared machine's speed drifts."""
+    times = [[seconds(function, 0.3, 1, warm=not turn) for function in functions] for turn in range(rounds)]
+    return [min(own) for own in zip(*times, strict=True)]
+
+
 def peak_bytes(function):
     """The most memory that torch holds during a call, beyond what it held before."""
     function()
