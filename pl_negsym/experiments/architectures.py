@@ -49,8 +49,8 @@ def run(context: Context) -> Result:
     result.table(["Model", "Layers", "Paper", "Ours", "Paper inside our range", "Negated", "Same predictions"], lines)
     result.text("f(x) - f(not x) over those test images, in float32. The theorem makes it 0, so any rest is rounding.")
     result.table(["Model", "Mean", "Paper", "Standard deviation", "Paper"], gaps)
-    result.text(protocols.SOUND)
-    ours = sound_table(result, context, dict.fromkeys(LAYERS, _SEEDS))
+    result.text(f"{protocols.SOUND} Its results vary little, so by default only Q1 gets all {_SEEDS} seeds.")
+    ours = sound_table(result, context, dict.fromkeys(LAYERS, 5) | {"Q1": _SEEDS})
     _plot(result, theirs, ours)
 
     lines = []
