@@ -106,7 +106,7 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
         module_: The trained `Ensemble`, in float64. It takes the rows that `encode` gives.
         history_: The `History` of training. It is not saved.
 
-    Example:
+    Examples:
         >>> x = [[0, 0], [0, 1], [1, 0], [1, 1]]
         >>> QNNClassifier(random_state=0).fit(x, ["same", "other", "other", "same"]).predict([[1, 1]])
         array(['same'], dtype='<U5')

@@ -43,7 +43,7 @@ class FreeEnergy(nn.Module):
         discriminator_steps: Its steps of training before each estimate.
         discriminator_lr: Its learning rate.
 
-    Example:
+    Examples:
         >>> energy = FreeEnergy(BornMachine(2))
         >>> def objective(energy):
         ...     return energy(lambda bits: 3.0 * (bits[..., 0] != bits[..., 1]))

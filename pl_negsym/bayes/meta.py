@@ -63,7 +63,7 @@ class MetaLearner(BayesianModel):
             only order that shots allow.
         **options: `beta`, `prior`, `estimator`, `samples` and the rest of `FreeEnergy`'s.
 
-    Example:
+    Examples:
         >>> from pl_negsym import fit
         >>> from pl_negsym.bayes import BinaryMLP
         >>> from pl_negsym.data.sinusoids import sinusoids

@@ -74,7 +74,7 @@ class BayesianNetwork(BayesianModel):
         n_examples: The size of the training set, of which a batch is a sample. Training needs it.
         **options: `beta`, `prior`, `estimator`, `samples` and the rest of `FreeEnergy`'s.
 
-    Example:
+    Examples:
         >>> from pl_negsym import fit
         >>> from pl_negsym.bayes import BinaryMLP
         >>> x = torch.eye(3).repeat(10, 1)

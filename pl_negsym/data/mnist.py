@@ -69,7 +69,7 @@ def load_mnist(
         root: A folder with the four IDX files, gzipped or not, or torchvision's root.
         download: Download to `root` if the files are not there.
 
-    Example:
+    Examples:
         >>> print(load_mnist((3, 6), size=4).test.patterns().rows)
         1968
     """

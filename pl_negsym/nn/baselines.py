@@ -73,7 +73,7 @@ class ImageCNN(_Baseline):
 def baseline(name: str, in_features: int = 16, out_features: int = 1) -> nn.Module:
     """One of the paper's models, `"D1"` to `"D4"`, `"C1"` and `"C2"`, or the 2-D `"CNN"`.
 
-    Example:
+    Examples:
         >>> [sum(p.numel() for p in baseline(name).parameters()) for name in NAMES[:6]]
         [37, 289, 309, 561, 801, 1585]
     """

@@ -58,7 +58,7 @@ class BinaryNetwork(nn.Module):
     Attributes:
         n_weights: The number of binary weights.
 
-    Example:
+    Examples:
         >>> network = BinaryNetwork(nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 1)), ["2"])
         >>> network.n_weights, network(torch.zeros(32, 8), torch.rand(5, 2)).shape
         (8, torch.Size([32, 5, 1]))
@@ -187,7 +187,7 @@ class BinaryMLP(BinaryNetwork):
         likelihood: As for `BinaryNetwork`.
         sigma: As for `BinaryNetwork`.
 
-    Example:
+    Examples:
         >>> BinaryMLP([1, 40, 12, 1], binary=[-1]).n_weights
         12
     """

@@ -55,7 +55,7 @@ class BornMachine(QuantumModule):
     Attributes:
         weights: Angles (depth + 1, n_qubits, len(rotations)), in radians.
 
-    Example:
+    Examples:
         >>> born = BornMachine(1000, depth=2)
         >>> bits = born.sample(4)
         >>> bits.shape, born.log_prob(bits).shape

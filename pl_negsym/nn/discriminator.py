@@ -14,7 +14,7 @@ class Discriminator(nn.Module):
 
     Trained to tell samples of q from samples of p, its logit tends to log(q / p). It starts at 0.
 
-    Example:
+    Examples:
         >>> Discriminator(3).for_tasks(5)(torch.ones(5, 64, 3)).shape
         torch.Size([5, 64])
     """

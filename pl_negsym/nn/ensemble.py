@@ -28,7 +28,7 @@ class Ensemble(nn.Module):
         circuits: The `QNN`.
         head: The `nn.Linear`.
 
-    Example:
+    Examples:
         >>> model = Ensemble(784, 10, n_circuits=64, symmetric=True)
         >>> x = torch.rand(5, 784) > 0.5
         >>> model(x).shape, torch.allclose(model(x), model(~x), atol=1e-5)

@@ -22,7 +22,7 @@ class MarkovChain(nn.Module):
     Attributes:
         weights: (n_bits, 2**order).
 
-    Example:
+    Examples:
         >>> round(MarkovChain(5).distribution().probs().sum().item(), 4)
         1.0
     """

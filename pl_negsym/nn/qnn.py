@@ -65,7 +65,7 @@ class QNN(QuantumModule):
         weights: Angles (out_features, n_layers, in_features), in radians.
         bias: Angles (out_features,), or `None`.
 
-    Example:
+    Examples:
         >>> qnn = QNN(784)
         >>> x = torch.rand(32, 784) > 0.5
         >>> qnn(x).shape, torch.allclose(qnn(x), qnn(~x))

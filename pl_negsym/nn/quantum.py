@@ -92,7 +92,7 @@ class QuantumModule(nn.Module):
         device: As in torch.
         dtype: As in torch.
 
-    Example:
+    Examples:
         >>> def circuit(x, angles):
         ...     qp.AngleEmbedding(x, wires=[0, 1])
         ...     qp.CRY(angles[0], wires=[0, 1])

@@ -58,7 +58,7 @@ class NegsymQubit(qp.devices.Device):
         max_state_wires: A circuit of any other shape runs on a state vector up to this many wires (with
             noise, on a density matrix up to half as many), and is refused past it.
 
-    Example:
+    Examples:
         >>> @qp.qnode(qp.device("negsym.qubit"))
         ... def ghz():
         ...     qp.H(0)

@@ -24,7 +24,7 @@ class HardwareEfficient(qp.operation.Operation):
         entangler: `"CNOT"` or `"CZ"`.
         noise: Channels to apply on every wire after each rotation layer.
 
-    Example:
+    Examples:
         >>> @qp.qnode(qp.device("negsym.qubit"))
         ... def ghz(weights):
         ...     HardwareEfficient(weights, wires=range(100))

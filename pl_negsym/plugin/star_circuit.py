@@ -36,7 +36,7 @@ class StarCircuit(qp.operation.Operation):
         layers: Such as `"XX-ZZ"`.
         noise: Channels to apply on every wire after each layer.
 
-    Example:
+    Examples:
         >>> @qp.qnode(qp.device("negsym.qubit"))
         ... def circuit(x, weights):
         ...     StarCircuit(x, weights, wires=range(785), layers="ZZ")

@@ -111,7 +111,7 @@ def audit(model: Callable[..., Any], n_bits: int | None = None, *, args: Sequenc
         n_bits: The length of `x`. A model with `in_features` needs none.
         args: The weights. Only their shapes matter to a proof.
 
-    Example:
+    Examples:
         >>> audit(QNN(784, layers="XX-ZZ-XX"))
         Proved from the gates, for all weights (784 bits).
         Negation is even: f(1 - x) = f(x), so the model cannot tell an input from its negation.

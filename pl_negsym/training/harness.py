@@ -225,7 +225,7 @@ def fit(
     Raises:
         FloatingPointError: The loss is not finite. The model keeps its last good weights.
 
-    Example:
+    Examples:
         >>> x = torch.tensor([[0.0], [1.0]]).repeat(20, 1)
         >>> history = fit(nn.Linear(1, 1), (x, x > 0), validation=(x, x > 0), lr=0.5, seed=0, progress=False)
         >>> history["val_accuracy"][-1]
