@@ -72,6 +72,18 @@ def test_the_cost_is_what_a_device_then_counts():
     assert planned == (tracker.totals["executions"], tracker.totals["shots"]) == (6 * 15, 900)
 
 
+def test_the_cost_of_a_born_machines_step():
+    def step(born):
+        born.expectation(lambda bits: bits.sum(-1)).backward()
+
+    device = qp.device("default.qubit", wires=3)
+    born = BornMachine(3, backend=device, shots=10)
+    with qp.Tracker(device) as tracker:
+        planned = count_circuits(born, step)
+        step(born)
+    assert planned == (tracker.totals["executions"], tracker.totals["shots"]) == (13, 130)
+
+
 @pytest.fixture
 def manila():
     return qp.device("qiskit.remote", wires=5, backend=FakeManilaV2(), seed_transpiler=0)
