@@ -101,6 +101,9 @@ class BornMachine(QuantumModule):
         self.weights = nn.Parameter(torch.empty(self.weight_shape, device=device, dtype=dtype))
         self.reset_parameters()
 
+    def _has_layers(self) -> bool:
+        return self._user is None and type(self).circuit is BornMachine.circuit
+
     def _use(self, backend: Backend) -> None:
         super()._use(backend)
         channels = isinstance(backend.noise, qp.NoiseModel) or getattr(backend.noise, "has_channels", False)
@@ -108,7 +111,7 @@ class BornMachine(QuantumModule):
             raise DeviceError(
                 f"{OURS} applies no noise to a Born machine but readout error. Use backend='default.mixed'."
             )
-        self._direct = backend.direct and self._user is None
+        self._direct = backend.direct and self._has_layers()
         self._dense = self._chain.prefers_dense(self.n_qubits, self.depth)
         if self._direct and not self._dense:
             self._chain.require_sites(self.weight_shape, torch.float32)
@@ -132,18 +135,15 @@ class BornMachine(QuantumModule):
         if turning:
             self.weights.data[..., 0, :, turning[0]] += math.pi / 2
 
-    def _apply_gates(self, weights: Any) -> None:
-        wires = range(self.n_qubits)
+    def circuit(self, weights: Any = None, *, samples: bool | None = None) -> Any:
+        """The gates, then `qp.probs` or, by default where there are shots, `qp.sample`."""
+        weights, wires = self.weights if weights is None else weights, range(self.n_qubits)
         if self._user is None:
             HardwareEfficient(weights, wires, self._chain.rotations, self._chain.entangler, self.backend.layer_noise)
         else:
             self._user.function(weights, wires=wires)
-
-    def circuit(self, weights: Any = None, *, samples: bool | None = None) -> Any:
-        """The gates, then `qp.probs` or, by default where there are shots, `qp.sample`."""
-        self._apply_gates(self.weights if weights is None else weights)
         sampled = bool(self.shots) if samples is None else samples
-        return (qp.sample if sampled else qp.probs)(wires=range(self.n_qubits))
+        return (qp.sample if sampled else qp.probs)(wires=wires)
 
     @eager
     def distribution(self, weights: Any = None) -> BitDistribution:
@@ -240,7 +240,7 @@ class _OnBackend(BitDistribution):
         def circuit(weights: Tensor) -> Any:
             return born.circuit(weights, samples=samples)
 
-        if backend.backprop and born._user is None and len(rows) > 1:
+        if backend.backprop and born._has_layers() and len(rows) > 1:
             return backend.run(circuit, rows)
         return torch.stack([backend.run(circuit, row.detach() if samples else row) for row in rows])
 
@@ -257,7 +257,7 @@ class _OnBackend(BitDistribution):
         diagonal = scipy.sparse.diags(table.cpu().double().numpy(), format="csr")
 
         def circuit(weights: Tensor) -> Any:
-            born._apply_gates(weights)
+            born.circuit(weights)
             return qp.expval(qp.SparseHamiltonian(diagonal, range(self.n)))
 
         return backend.run(circuit, self._weights)
@@ -280,7 +280,7 @@ class _OnBackend(BitDistribution):
             return super().sampled_mean(cost, k)
         weights = self._weights
         needs_gradient = torch.is_grad_enabled() and weights.requires_grad
-        if needs_gradient and self._born._user is not None:
+        if needs_gradient and not self._born._has_layers():
             # Only PennyLane knows the shift rule of an unknown gate, and it differentiates a table.
             if self.n > EXACT_MAX_BITS:
                 raise ValueError(
@@ -324,7 +324,7 @@ class _AsChain(_OnBackend):
         born, states = self._born, []
         rows = self._weights.reshape(-1, *born.weight_shape)
         for row in rows:
-            operations = qp.tape.make_qscript(born._apply_gates)(row).operations
+            operations = qp.tape.make_qscript(born.circuit)(row).operations
             line = Chain(list(gates.elementary(operations)), range(self.n))
             require_memory(len(rows) * line.memory(1), f"This ansatz on {self.n} qubits", "Use fewer layers.")
             sites = line.tensors(torch.arange(1, device=self.device))[:, 0]

@@ -110,14 +110,18 @@ class QNN(QuantumModule):
         self.register_parameter("bias", nn.Parameter(empty(self.out_features)) if bias else None)
         self.reset_parameters()
 
+    def _has_layers(self) -> bool:
+        return type(self).circuit is QNN.circuit
+
     def _use(self, backend: Backend) -> None:
         super()._use(backend)
+        self._direct = backend.direct and self._has_layers()
         self._circuit = self._circuit._replace(noise=backend.layer_noise)
         if hasattr(self, "weights"):
             self._require_fit(self.weights.dtype)
 
     def _require_fit(self, dtype: torch.dtype) -> None:
-        if self.backend.direct:
+        if self._direct:
             star.require_fit(plan_for(self._circuit, dtype, torch.device("cpu")), self.out_features, self.in_features)
 
     def reset_parameters(self) -> None:
@@ -187,9 +191,9 @@ class QNN(QuantumModule):
         """Bits, or grey values in [0, 1]: (..., in_features) -> (..., out_features)."""
         x, weights, backend = as_real_tensor(x), self.weights, self.backend
         rows, bits = self._rows(x, weights)
-        if backend.direct and not backend.shots:
+        if self._direct and not backend.shots:
             result = star.expectation(self._circuit, rows, weights, self.bias, bits)
-        elif backend.direct:
+        elif self._direct:
             result = SampledReadout.apply(self._circuit, backend.shots, rows, weights, self.bias)
         else:
             result = self._on_backend(rows, None).squeeze(-1)
@@ -203,7 +207,7 @@ class QNN(QuantumModule):
         """
         x, basis = as_real_tensor(x), _check_pauli("basis", basis)
         rows, bits = self._rows(x, self.weights)
-        if self.backend.direct and not self.shots:
+        if self._direct and not self.shots:
             result = star.features(self._circuit, rows, self.weights, basis, bits)
         else:
             result = self._on_backend(rows, basis)

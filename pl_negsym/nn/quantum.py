@@ -138,9 +138,13 @@ class QuantumModule(nn.Module):
                 value = 2 * math.pi * torch.rand(shape, device=device, dtype=dtype)
             self.register_parameter(name, nn.Parameter(value))
 
+    def _has_layers(self) -> bool:
+        """Whether `circuit` is one of our templates, which take a `Noise` and have an engine."""
+        return False
+
     def _use(self, backend: Backend) -> None:
         """Adopt a backend. Subclasses extend this to refuse one that they cannot run on."""
-        if self._user and backend.layer_noise and backend.layer_noise.has_channels:
+        if not self._has_layers() and backend.layer_noise and backend.layer_noise.has_channels:
             raise ValueError("Noise acts after each layer, and this circuit names none. Pass a qp.NoiseModel.")
         self.backend = backend
 
@@ -235,7 +239,7 @@ class QuantumModule(nn.Module):
 
         Qubit k is wire k. Each is turned to the basis in which it is measured, then read into bit k.
         """
-        weights = {name: getattr(self, name) for name in self.weight_names} if self._user else {}
+        weights = {name: getattr(self, name) for name in self.weight_names}
         quiet = self.with_backend(None)
         return export.to_qasm(quiet.qnode, self.backend.wires, *args, **(weights | kwargs))
 

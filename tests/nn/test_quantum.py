@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.func import functional_call, grad, vmap
 
-from pl_negsym import QNN, Noise, QuantumModule
+from pl_negsym import QNN, BornMachine, Noise, QuantumModule
 from tests.oracles import assert_same
 
 SHAPES = {"first": (3,), "second": ()}
@@ -68,6 +68,31 @@ def test_readout_error_scales_each_measured_wire():
     noisy = module.with_backend("default.mixed", noise=Noise(readout=0.1))
     parity, zero, one = module(x)
     torch.testing.assert_close(noisy(x)[:2], torch.stack([0.64 * parity, 0.9 * zero + 0.1 * one]))
+
+
+def test_a_subclasss_own_circuit_is_the_one_that_runs():
+    class FlippedQNN(QNN):
+        def circuit(self, *args, **kwargs):
+            qp.X(1)
+            return super().circuit(*args, **kwargs)
+
+    class FlippedBorn(BornMachine):
+        def circuit(self, *args, **kwargs):
+            qp.X(0)
+            return super().circuit(*args, **kwargs)
+
+    flipped, plain = FlippedQNN(2), QNN(2)
+    plain.load_state_dict(flipped.state_dict())
+    torch.testing.assert_close(flipped([0, 1]), plain([1, 1]))
+    born = FlippedBorn(2, 0)
+    born.weights.data.zero_()
+    assert born.probs().tolist() == [0, 0, 1, 0]
+    assert born.sample(1).tolist() == [[1, 0]]
+    wide = FlippedBorn(30, 0)
+    wide.weights.data.zero_()
+    assert wide.log_prob([1] + [0] * 29).item() == pytest.approx(0)
+    with pytest.raises(ValueError, match=r"qp\.NoiseModel"):
+        FlippedQNN(2, noise=Noise(bit_flip=0.1))
 
 
 def test_refusals():
