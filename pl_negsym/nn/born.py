@@ -145,6 +145,11 @@ class BornMachine(QuantumModule):
         sampled = bool(self.shots) if samples is None else samples
         return (qp.sample if sampled else qp.probs)(wires=wires)
 
+    def _gates(self, weights: Tensor) -> list[Any]:
+        """`circuit` without its measurement. Nothing is queued."""
+        with qp.QueuingManager.stop_recording():
+            return qp.tape.make_qscript(self.circuit)(weights).operations
+
     @eager
     def distribution(self, weights: Any = None) -> BitDistribution:
         """The torch Distribution of `weights` (*tasks, *weight_shape), by default the module's own."""
@@ -257,7 +262,8 @@ class _OnBackend(BitDistribution):
         diagonal = scipy.sparse.diags(table.cpu().double().numpy(), format="csr")
 
         def circuit(weights: Tensor) -> Any:
-            born.circuit(weights)
+            for gate in born._gates(weights):
+                qp.apply(gate)
             return qp.expval(qp.SparseHamiltonian(diagonal, range(self.n)))
 
         return backend.run(circuit, self._weights)
@@ -324,8 +330,7 @@ class _AsChain(_OnBackend):
         born, states = self._born, []
         rows = self._weights.reshape(-1, *born.weight_shape)
         for row in rows:
-            operations = qp.tape.make_qscript(born.circuit)(row).operations
-            line = Chain(list(gates.elementary(operations)), range(self.n))
+            line = Chain(list(gates.elementary(born._gates(row))), range(self.n))
             require_memory(len(rows) * line.memory(1), f"This ansatz on {self.n} qubits", "Use fewer layers.")
             sites = line.tensors(torch.arange(1, device=self.device))[:, 0]
             wires: list[Any] = list(line.sites)
