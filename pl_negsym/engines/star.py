@@ -28,8 +28,10 @@ _FEW_TERMS = 64  # up to this many, a state vector is never the faster way
 
 def are_bits(x: Tensor) -> bool:
     """Whether `x` holds only 0 and 1, and no derivative with respect to it is wanted."""
-    if not is_constant(x) or x.dtype == torch.bool:
-        return is_constant(x)
+    if not is_constant(x):
+        return False
+    if x.dtype == torch.bool:
+        return True
     pieces = [x] if x.numel() <= _CHECKED_AT_ONCE else x.split(_CHECKED_AT_ONCE // x.shape[1] + 1)
     for piece in pieces:
         piece = piece if piece.is_floating_point() else piece.float()

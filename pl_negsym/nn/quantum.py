@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import cloudpickle
-import numpy as np
 import pennylane as qp
 import torch
 from torch import Tensor, nn
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 from pl_negsym.engines.limits import by_rows, can_branch, is_constant
 from pl_negsym.plugin import export
 from pl_negsym.plugin.backend import Backend, state_bytes
+from pl_negsym.plugin.gates import as_tensor
 
 _Arguments = ParamSpec("_Arguments")
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -43,7 +43,7 @@ def eager(
 
 def as_real_tensor(x: Any, name: str = "x") -> Tensor:
     """A tensor, array, data frame or nested list as a tensor of real numbers."""
-    x = x if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
+    x = as_tensor(x)
     if x.is_complex():
         raise TypeError(f"{name} must hold real numbers, but its dtype is {x.dtype}.")
     return x
