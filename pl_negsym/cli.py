@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from pl_negsym.experiments import EXPERIMENTS
+from pl_negsym.files import require_writable
 
 _backend = click.option("--backend", metavar="NAME", help="A PennyLane device.  [default: negsym.qubit]")
 _data = click.option(
@@ -83,6 +84,7 @@ def train(out: str | None, **options: Any) -> None:
     from pl_negsym.saving import save
 
     with _plain_errors():
+        require_writable(out or _unused_name())
         job = Job(**options)
         click.echo(job.data)
         start = time.perf_counter()
@@ -97,7 +99,7 @@ def train(out: str | None, **options: Any) -> None:
 
 @main.command()
 @click.option("--only", multiple=True, type=click.Choice(list(EXPERIMENTS)), help="Run this experiment; repeatable.")
-@click.option("--quick", is_flag=True, help="One seed and brief training, as a check.")
+@click.option("--quick", is_flag=True, help="One seed and brief training, as a check. It replaces no full run.")
 @click.option("--seeds", type=click.IntRange(1), metavar="N", help="Use N seeds in every experiment.")
 @click.option(
     "--out", default="results", show_default=True, type=click.Path(file_okay=False), help="The folder to write."

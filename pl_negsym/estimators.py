@@ -21,6 +21,7 @@ from torch.nn import functional
 from pl_negsym.checks import RANGE_SLACK, check_count
 from pl_negsym.engines.limits import SizeError, require_memory
 from pl_negsym.nn.ensemble import Ensemble
+from pl_negsym.randomness import Stream, current_generator, drawing_from
 from pl_negsym.training import fit
 
 _PIECE_VALUES = 2**21
@@ -75,7 +76,8 @@ def _schedule(done: float) -> float:
 def _objective(module: Ensemble, x: Tensor, y: Tensor) -> Tensor:
     """Cross-entropy. Against overfitting, labels are smoothed and wide rows borrow bits from a neighbour."""
     if x.dtype == torch.bool and x.shape[1] >= _LEAST_BITS_TO_SWAP:
-        x = x ^ (x ^ x.roll(1, 0)) & (torch.rand(x.shape[1]) < _SWAPPED_BITS)
+        swapped = torch.rand(x.shape[1], generator=current_generator()) < _SWAPPED_BITS
+        x = x ^ (x ^ x.roll(1, 0)) & swapped
     return functional.cross_entropy(module(x), y, label_smoothing=_SMOOTHING)
 
 
@@ -98,7 +100,7 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
         weight_decay: AdamW's.
         backend: As for `QNN`. Give a name rather than a device where scikit-learn will clone the estimator.
         shots: As for `QNN`.
-        random_state: Seeds the first weights and the order of rows.
+        random_state: Seeds the first weights, the order of rows and any shots. An integer or a generator.
         verbose: Show a progress bar.
 
     Attributes:
@@ -159,6 +161,11 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
                 raise ValueError(f"{name} must be a finite number of at least 0, but it is {value!r}.")
         if not isinstance(self.symmetric, bool | np.bool_):
             raise ValueError(f"symmetric must be True or False, but it is {self.symmetric!r}.")
+
+    def _stream(self) -> Stream:
+        if isinstance(self.random_state, Integral | None):
+            return Stream(check_random_state(self.random_state))
+        return Stream(self.random_state)
 
     def _validated(self, X: Any, *y: Any, reset: bool) -> Any:
         X = X.numpy(force=True) if isinstance(X, Tensor) else X
@@ -243,8 +250,7 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
         bits, (n_rows, n_columns) = self._learn_scaling(X), X.shape
         copies = self.qubits_per_column or (min(math.ceil(192 / n_columns), 4) if self._squash else 1)
         n_circuits = self.n_circuits or min(max(64, n_rows // 32), 512 if bits else 128)
-        with torch.random.fork_rng([]), torch.inference_mode(False):
-            torch.manual_seed(check_random_state(self.random_state).randint(2**31))
+        with drawing_from(self._stream()), torch.inference_mode(False):
             settings = {"symmetric": bool(self.symmetric), "backend": self.backend, "shots": self.shots}
             try:
                 module = Ensemble(n_columns * copies, len(self.classes_), n_circuits, self.layers, **settings)
@@ -272,7 +278,8 @@ class QNNClassifier(ClassifierMixin, BaseEstimator):
         """The probability (rows, classes) of each of `classes_`."""
         check_is_fitted(self)
         pieces = _pieces(self._validated(X, reset=False))
-        logits = torch.cat([self.module_(self._encode(piece, self._copies)) for piece in pieces])
+        with drawing_from(self._stream() if self.module_.circuits.shots else None):
+            logits = torch.cat([self.module_(self._encode(piece, self._copies)) for piece in pieces])
         # Label smoothing taught the model to add a floor to every probability. Take it off, softly.
         floor = _SMOOTHING / logits.shape[1]
         excess = functional.softplus(logits.softmax(1) - floor, beta=4 / floor)

@@ -130,3 +130,42 @@ def test_a_backend_skips_and_names_what_it_cannot_hold(tmp_path):
         assert f"{name}: skipped" in output
         assert f'"{name}": "lightning.qubit with 785 qubits' in text
     assert "\n# b" not in text
+
+
+@pytest.mark.parametrize("name", ["report.md", "results.json", "experiments/plateau.json"])
+@pytest.mark.parametrize("after_a_run", [False, True])
+def test_reproduce_overwrites_no_file_of_the_users(tmp_path, name, after_a_run):
+    if after_a_run:
+        run("reproduce --quick --only plateau")
+    file = tmp_path / "results" / name
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("a") as own:
+        own.write("my notes")
+    assert "--out" in run("reproduce --quick --only plateau", status=1)
+    assert file.read_text().endswith("my notes")
+
+
+def test_a_figure_of_the_users_keeps_its_name(tmp_path):
+    figure = tmp_path / "results" / "figures" / "plateau.png"
+    figure.parent.mkdir(parents=True)
+    figure.write_text("mine")
+    for _ in range(2):
+        run("reproduce --quick --only plateau")
+    assert figure.read_text() == "mine"
+    assert sorted(file.name for file in figure.parent.iterdir()) == ["plateau-2.png", "plateau.png"]
+    assert "(figures/plateau-2.png)" in (tmp_path / "results" / "report.md").read_text()
+
+
+def test_only_its_like_replaces_a_full_run():
+    run("reproduce --only plateau --seeds 2")
+    full = results()
+    assert "results/quick" in run("reproduce --only plateau --quick")
+    assert "n_seeds" in run("reproduce --only plateau --seeds 1", status=1)
+    assert results() == full != results("results/quick")
+    run("reproduce --only plateau --seeds 2")
+
+
+@pytest.mark.parametrize("line", ["train --out file/model", "reproduce --out file/results"])
+def test_a_path_that_cannot_be_written_is_found_first(tmp_path, line):
+    (tmp_path / "file").touch()
+    assert re.fullmatch("Error: .*Could not write .*\n", run(line, status=1))

@@ -2,15 +2,19 @@ import errno
 import json
 import os
 import pickle
+import socket
 from pathlib import Path
 
+import pennylane as qp
 import pytest
 import safetensors.torch
 import torch
 from torch import nn
 
-from pl_negsym import QNN, Noise, load, save
+from pl_negsym import QNN, BornMachine, Noise, load, save
+from pl_negsym.bayes import BinaryMLP, BinaryNetwork
 from pl_negsym.nn.baselines import NAMES, baseline
+from pl_negsym.nn.ensemble import Ensemble
 
 
 @pytest.fixture
@@ -74,7 +78,7 @@ def test_a_truncated_file(path, keep):
 
 
 def test_a_newer_version(path):
-    write(path, {"version": 2})
+    write(path, {"version": 99})
     with pytest.raises(ValueError, match="Upgrade pl_negsym"):
         load(path)
 
@@ -107,3 +111,122 @@ def test_a_full_disk_harms_no_earlier_file(path, monkeypatch):
         save(QNN(3), path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("wrap", [lambda module: module, lambda module: nn.Sequential(nn.Sigmoid(), module)])
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        (lambda: QNN(3, layers="ZZ-XX"), lambda: QNN(3)),
+        (lambda: QNN(3, readout="Y"), lambda: QNN(3)),
+        (lambda: BornMachine(3, entangler="CZ"), lambda: BornMachine(3)),
+        (lambda: BinaryMLP([2, 2, 1], activation="tanh"), lambda: BinaryMLP([2, 2, 1])),
+        (lambda: BinaryNetwork(nn.Linear(2, 1), scale=2.0), lambda: BinaryNetwork(nn.Linear(2, 1))),
+    ],
+)
+def test_into_refuses_other_layers_of_the_same_shape(path, saved, other, wrap):
+    save(wrap(saved()), path)
+    with pytest.raises(ValueError, match="was saved with"):
+        load(path, wrap(other()))
+
+
+def test_into_checks_the_layers_of_a_version_1_file():
+    with pytest.raises(ValueError, match="readout='Y'"):
+        load(Path(__file__).parent / "saved/v1/QNN.safetensors", QNN(4, 2, "ZZ-XX-ZZ", bias=True))
+
+
+def test_into_refuses_two_values_for_a_tied_weight(path):
+    save(nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), path)
+    with pytest.raises(ValueError, match="ties"):
+        load(path, nn.Sequential(*[nn.Linear(2, 2)] * 2))
+
+
+def test_a_model_whose_parts_were_replaced_is_not_rebuilt_as_another(path):
+    def build():
+        ensemble = Ensemble(3, 2, 4)
+        ensemble.circuits = QNN(3, 4, "ZZ", readout="Y", bias=True)
+        return ensemble
+
+    model, x = build(), torch.ones(3)
+    save(model, path)
+    assert isinstance(load(path), dict)
+    assert torch.equal(load(path, build())(x), model(x))
+
+
+def test_a_noise_model_is_not_dropped_in_silence(path):
+    rules = qp.NoiseModel({qp.noise.op_eq(qp.IsingZZ): lambda op, **_: qp.PhaseFlip(0.2, op.wires[0])})
+    qnn, x = QNN(2, noise=rules), torch.ones(2)
+    save(qnn, path)
+    with pytest.raises(ValueError, match="noise="):
+        load(path)
+    assert torch.equal(load(path, noise=rules)(x), qnn(x))
+    assert load(path, noise=None).noise is None
+
+
+def test_a_backend_for_bare_weights_is_refused(path):
+    save(nn.Sequential(QNN(2)), path)
+    with pytest.raises(ValueError, match="into="):
+        load(path, backend="lightning.qubit")
+
+
+@pytest.fixture
+def process_group(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", next(name for _, name in socket.if_nameindex() if name.startswith("lo")))
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.usefixtures("process_group")
+@pytest.mark.parametrize("wrap", [nn.parallel.DistributedDataParallel, nn.DataParallel, torch.compile])
+def test_a_wrapper_is_seen_through(path, wrap):
+    qnn = QNN(3, layers="ZZ-XX")
+    save(wrap(qnn), path)
+    assert (load(path).layers, load(path).weights.tolist()) == ("ZZ-XX", qnn.weights.tolist())
+    assert torch.equal(next(load(path, wrap(QNN(3, layers="ZZ-XX"))).parameters()), qnn.weights)
+
+
+def test_a_version_1_file_of_a_parallel_wrapper(path):
+    weights = torch.rand(1, 2, 3)
+    safetensors.torch.save_file({"module.weights": weights}, path, {"pl_negsym": '{"version": 1, "model": null}'})
+    assert torch.equal(load(path, nn.DataParallel(QNN(3))).module.weights, weights)
+
+
+@pytest.mark.usefixtures("process_group")
+def test_a_process_saves_the_model_that_it_trained_alone(path, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
+    save(QNN(2), path)
+    assert path.exists()
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666])
+def test_saving_keeps_a_files_permissions(path, mode):
+    save(QNN(2), path)
+    path.chmod(mode)
+    save(QNN(2), path)
+    assert path.stat().st_mode & 0o777 == mode
+
+
+def test_saving_clears_what_a_killed_write_left_and_nothing_else(path):
+    leftover, other = (path.with_name(f".{name}.0123abcd.tmp") for name in (path.name, "other"))
+    leftover.touch()
+    other.touch()
+    save(QNN(2), path)
+    assert set(path.parent.iterdir()) == {path, other}
+
+
+def test_two_writers_of_one_file_both_succeed(path, monkeypatch):
+    def overtake(_):
+        monkeypatch.undo()
+        save(QNN(3), path)
+
+    monkeypatch.setattr(os, "fsync", overtake)
+    save(QNN(2), path)
+    assert (load(path).in_features, list(path.parent.iterdir())) == (2, [path])
+
+
+def test_only_a_file_is_replaced(path):
+    os.mkfifo(path)
+    with pytest.raises(OSError, match="folder or a device"):
+        save(QNN(2), path)
+    assert path.is_fifo()

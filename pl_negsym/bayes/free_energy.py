@@ -17,6 +17,8 @@ from pl_negsym.nn.born_distribution import (
 )
 from pl_negsym.nn.discriminator import Discriminator
 from pl_negsym.nn.markov import MarkovChain
+from pl_negsym.nn.tensors import eager
+from pl_negsym.randomness import current_generator, seeded
 from pl_negsym.training import fit
 
 _ESTIMATORS = ("auto", "exact", "score", "discriminator")
@@ -87,7 +89,7 @@ class FreeEnergy(nn.Module):
     def _check_prior(self) -> None:
         if not hasattr(self.prior, "sample") or not hasattr(self.prior, "log_prob"):
             raise TypeError(f"prior needs the methods sample and log_prob, which {type(self.prior).__name__} lacks.")
-        with torch.random.fork_rng([]):
+        with seeded(0):
             shape = tuple(self.prior.sample((2,)).shape[1:])
         if shape != (self.n_bits,):
             raise ValueError(f"prior must be over strings of {self.n_bits} bits, but a sample of it has shape {shape}.")
@@ -106,6 +108,11 @@ class FreeEnergy(nn.Module):
             return "discriminator"
         return "score" if self.n_bits > _AUTO_EXACT_BITS and self.born.scales else "exact"
 
+    @property
+    def is_learning(self) -> bool:
+        """Whether a call may train the discriminator. One that only scores works on a copy."""
+        return self.training and torch.is_grad_enabled()
+
     def _log_prior(self, bits: Tensor) -> Tensor:
         like = self.born.weights
         if self.prior is None:
@@ -114,11 +121,12 @@ class FreeEnergy(nn.Module):
             values = self.prior.log_prob(bits.to(like.dtype)).to(like)
         return values.sum(-1) if values.shape == bits.shape else values  # as from torch's Bernoulli
 
+    @torch.inference_mode(False)
     def train_discriminator(self, q: BitDistribution, discriminator: Discriminator) -> None:
         """Take the discriminator's steps on fresh samples of q and of the prior."""
         from_q = q.draw(self.samples)
         if self.prior is None:
-            from_prior = torch.randint_like(from_q, 2)
+            from_prior = torch.empty_like(from_q).random_(2, generator=current_generator(from_q.device))
         else:
             from_prior = self.prior.sample((from_q.shape[:-1].numel(),)).reshape(from_q.shape)
         pair = [bits.to(discriminator.first) for bits in (from_q, from_prior)]
@@ -160,13 +168,14 @@ class FreeEnergy(nn.Module):
         # A frozen discriminator gives the right gradient, but its Hessian lacks the Fisher matrix.
         return first_order_only(self.expected(q, lambda bits: q.evaluate(cost, bits) + beta * discriminator(bits)))
 
+    @eager
     def forward(self, cost: Cost) -> Tensor:
         """F at the Born machine's weights. `cost` maps integer bits (K, n) to (K,), or is a table (2**n,)."""
         q, discriminator = self.born.distribution(), self.discriminator
         if self.estimator == "discriminator" and q.batch_shape:
             discriminator = discriminator.for_tasks(q.batch_shape[0])
-        elif self.estimator == "discriminator" and not self.training:
-            discriminator = copy.deepcopy(discriminator)
+        elif self.estimator == "discriminator" and not self.is_learning:
+            discriminator = discriminator.for_tasks(None)
         return self.of(q, cost, discriminator)
 
     def architecture(self) -> dict[str, Any]:

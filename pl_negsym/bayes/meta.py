@@ -13,7 +13,8 @@ from pl_negsym.checks import check_count
 from pl_negsym.nn.binary import BinaryNetwork
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.markov import MarkovChain
-from pl_negsym.nn.quantum import as_real_tensor, eager
+from pl_negsym.nn.tensors import as_real_tensor, eager
+from pl_negsym.training.modes import evaluation_mode
 
 _FLOOR = 1e-2  # a gradient whose root mean square is below this gives a shorter step
 
@@ -103,6 +104,9 @@ class MetaLearner(BayesianModel):
 
     def _inner_loop(self, x: Tensor, y: Tensor) -> Tensor:
         """Each task's adapted weights, from examples (tasks, N, ...)."""
+        if torch.is_inference_mode_enabled():  # adapting takes gradients, even to predict
+            with torch.inference_mode(False), torch.no_grad():
+                return self._inner_loop(x.clone(), y.clone())
         if min(x.ndim, y.ndim) < 2 or not len(x):
             raise ValueError(
                 f"x and y must have shapes (tasks, examples, ...), with at least one of each, but they have "
@@ -131,7 +135,7 @@ class MetaLearner(BayesianModel):
         energy = self.energy
         if torch.is_grad_enabled():
             self._check_order()
-        if self.training and energy.beta and energy.estimator == "discriminator":
+        if energy.is_learning and energy.beta and energy.estimator == "discriminator":
             # Every task's discriminator starts as this one, which follows xi.
             energy.train_discriminator(self.born.distribution(), energy.discriminator)
         q = self.born.distribution(self._inner_loop(x_support, y_support))
@@ -149,10 +153,14 @@ class MetaLearner(BayesianModel):
         The learner stays as it is. The result is a copy that holds no graph.
         """
         x, y = as_real_tensor(x), as_real_tensor(y, "y")
-        weights = self._inner_loop(x, y) if batched else self._inner_loop(x[None], y[None])[0]
-        parts = copy.deepcopy(BayesianModel.architecture(self))
-        parts["born"].weights = nn.Parameter(weights)
-        return BayesianNetwork(**parts, n_examples=x.shape[int(batched)]).train(self.training)
+        with evaluation_mode(self):
+            weights = self._inner_loop(x, y) if batched else self._inner_loop(x[None], y[None])[0]
+        with torch.inference_mode(False):  # so that the posterior can be trained further
+            parts = copy.deepcopy(BayesianModel.architecture(self))
+            parts["born"].weights = nn.Parameter(weights.clone())
+            posterior = BayesianNetwork(**parts, n_examples=x.shape[int(batched)])
+        posterior.training = posterior.energy.training = self.training  # its parts have come with their own modes
+        return posterior
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""

@@ -14,7 +14,8 @@ from pl_negsym.nn.binary import BinaryNetwork
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.born_distribution import Cost
 from pl_negsym.nn.markov import MarkovChain
-from pl_negsym.nn.quantum import as_real_tensor, eager
+from pl_negsym.nn.tensors import as_real_tensor, eager
+from pl_negsym.training.modes import evaluation_mode
 
 
 class Prediction(NamedTuple):
@@ -109,7 +110,10 @@ class BayesianNetwork(BayesianModel):
     @eager
     @torch.no_grad()
     def predict(self, x: Any, samples: int | None = None) -> Prediction:
-        """The ensemble on examples x ([tasks,] N, ...): all of it where sums are exact, else `samples` of it."""
+        """The ensemble on examples x ([tasks,] N, ...): all of it where sums are exact, else `samples` of it.
+
+        The network runs in evaluation mode, so predicting changes nothing.
+        """
         x, q = as_real_tensor(x), self.born.distribution()
         if samples is None and self.energy.estimator == "exact":
             shares = q.probs()
@@ -120,7 +124,8 @@ class BayesianNetwork(BayesianModel):
         axis, step = bits.ndim - 2, self.network.samples_at_once(x, bits.ndim - 2)
         centre, first, second = None, torch.zeros(()), torch.zeros(())
         for some, share in zip(bits.split(step, -2), shares[..., None, :].split(step, -1), strict=True):
-            values = self.network.predicted(self.network(some, x))
+            with evaluation_mode(self.network):
+                values = self.network.predicted(self.network(some, x))
             shape, values = values.shape[:axis] + values.shape[axis + 1 :], values.flatten(axis + 1)
             centre = values[..., :1, :] if centre is None else centre  # so that the variance does not cancel
             values = values - centre

@@ -84,6 +84,9 @@ def load_mnist(
         splits = [split.select(torch.isin(split.y, wanted)) for split in splits]
     else:
         splits = [Split(*pair).select(torch.isin(pair[1], wanted)) for pair in read_idx(root, fashion, download)]
+        for name, split in zip(SPLITS, splits, strict=True):
+            if missing := sorted(set(digits) - set(split.y.unique().tolist())):
+                raise ValueError(f"The {name} set in {root} has no image of the classes {missing}. Choose others.")
         splits = [Split(pixels(images, size, grey=grey), labels) for images, labels in splits]
     label_of = torch.zeros(10, dtype=torch.long)
     label_of[wanted] = torch.tensor([1, -1]) if len(digits) == 2 else torch.arange(len(digits))

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pl_negsym.randomness import Seed, Stream
+
 
 def _label_counts(groups: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's group as 0, 1, ..., and the table (groups, labels) of counts."""
@@ -49,12 +51,12 @@ class Split(NamedTuple):
         """Every bit flipped (a grey value v becomes 1 - v), with the same labels."""
         return Split(~self.x if self.x.dtype == torch.bool else 1 - self.x, self.y)
 
-    def hold_out(self, share: float = 0.1, seed: int = 0) -> tuple["Split", "Split"]:
+    def hold_out(self, share: float = 0.1, seed: Seed = 0) -> tuple["Split", "Split"]:
         """A random division into rows for training and this share of rows for validation."""
         count = round(share * len(self.y))
         if not 0 < count < len(self.y):
             raise ValueError(f"A share of {share} of {len(self.y)} rows leaves one side empty.")
-        order = torch.randperm(len(self.y), generator=torch.Generator().manual_seed(seed))
+        order = torch.randperm(len(self.y), generator=Stream(seed).generator())
         return self.select(order[count:]), self.select(order[:count])
 
     def _groups(self) -> Tensor:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pl_negsym.randomness import Seed, Stream, current_generator
+
 
 class Tasks(NamedTuple):
     """Examples to adapt to and examples to be scored on, each (tasks, examples, 1)."""
@@ -16,7 +18,7 @@ class Tasks(NamedTuple):
     y_query: Tensor
 
 
-def sinusoids(count: int, shots: int = 5, queries: int = 10, *, seed: int | None = None) -> Tasks:
+def sinusoids(count: int, shots: int = 5, queries: int = 10, *, seed: Seed | None = None) -> Tasks:
     """Tasks y = A sin(x - phase), with A uniform on [0.1, 5], phase on [0, pi] and x on [-5, 5].
 
     With one `seed` and `count`, the curves and the queries are the same whatever `shots` is.
@@ -26,7 +28,7 @@ def sinusoids(count: int, shots: int = 5, queries: int = 10, *, seed: int | None
     """
     if min(count, shots, queries) < 1:
         raise ValueError(f"count, shots and queries must be at least 1, but they are {count}, {shots} and {queries}.")
-    generator = None if seed is None else torch.Generator().manual_seed(seed)
+    generator = current_generator() if seed is None else Stream(seed).generator()
 
     def uniform(low: float, high: float, examples: int) -> Tensor:
         return low + (high - low) * torch.rand(count, examples, 1, generator=generator)

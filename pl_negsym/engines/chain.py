@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.engines.limits import by_rows, can_branch, require_memory
+from pl_negsym.randomness import current_generator
 
 _TREE_MAX_BOND = 4
 _FEWER_QUBITS = "Use samples and log_prob, which work at any width."
@@ -46,7 +47,10 @@ def to_index(bits: Tensor) -> Tensor:
 
 def flip_bits(bits: Tensor, readout: float) -> Tensor:
     """Samples as reported when each bit is flipped with probability `readout`."""
-    return bits ^ (torch.rand(bits.shape, device=bits.device) < readout) if readout else bits
+    if not readout:
+        return bits
+    uniforms = torch.rand(bits.shape, device=bits.device, generator=current_generator(bits.device))
+    return bits ^ (uniforms < readout)
 
 
 def flip_table(table: Tensor, readout: float) -> Tensor:
@@ -67,7 +71,7 @@ def frequencies(table: Tensor, shots: int) -> Tensor:
         sums.append(sums[-1][..., ::2] + sums[-1][..., 1::2])
     counts = torch.full_like(sums[-1], shots)
     for whole, parts in pairwise(reversed(sums)):
-        zeros = torch.binomial(counts, (parts[..., ::2] / whole).nan_to_num_())
+        zeros = torch.binomial(counts, (parts[..., ::2] / whole).nan_to_num_(), current_generator(table.device))
         counts = torch.stack([zeros, counts - zeros], -1).flatten(-2)
     return (counts / shots).to(table.dtype)
 
@@ -160,7 +164,7 @@ def _start(blocks: Tensor, rows: int) -> Tensor:
 def _draw(blocks: Tensor, rows: int) -> Tensor:
     """The outcomes (m, B, rows) of each block in turn, by inverting its conditional distribution."""
     batch, count, bond, outcomes, _ = blocks.shape
-    uniforms = torch.rand(count, batch, 1, rows, dtype=blocks.dtype.to_real(), device=blocks.device)
+    uniforms = blocks.real.new_empty(count, batch, 1, rows).uniform_(generator=current_generator(blocks.device))
     running_sum = uniforms.new_ones(outcomes, outcomes).tril().repeat_interleave(bond, 1)
     running_sum = running_sum.expand(batch, -1, -1)
     # A step is a few microseconds of arithmetic, so its buffers and views are made once, out here.
@@ -179,7 +183,7 @@ def _draw(blocks: Tensor, rows: int) -> Tensor:
 
 
 def sample(sites: Tensor, k: int) -> Tensor:
-    """`k` independent samples of each state, as int64 bits (..., k, n), from torch's generator.
+    """`k` independent samples of each state, as int64 bits (..., k, n).
 
     >>> ghz = torch.zeros(3, 2, 2, 2)
     >>> ghz[0, 0, 0, 0] = ghz[0, 0, 1, 1] = 0.5**0.5

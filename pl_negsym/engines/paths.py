@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.engines.noise import Noise
+from pl_negsym.randomness import current_generator
 
 PAULIS = {
     name: torch.tensor(matrix, dtype=torch.complex128, device="cpu")
@@ -120,7 +121,8 @@ def sample(factors: Tensor, shots: int) -> Tensor:
     bits = torch.empty(n_qubits, rows, shots, dtype=torch.bool, device=factors.device)
     for k in range(n_qubits):
         zero, one = (earlier @ marginals[k]).real.clamp(min=0).unbind(-1)
-        bits[k] = torch.rand_like(one) * (zero + one) < one
+        uniforms = torch.empty_like(one).uniform_(generator=current_generator(one.device))
+        bits[k] = uniforms * (zero + one) < one
         earlier *= torch.where(bits[k, :, :, None], factors[k, :, None, 1], factors[k, :, None, 0])
         earlier *= torch.where(bits[k], one, zero).reciprocal()[..., None]
     return bits.permute(1, 2, 0)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pl_negsym.engines import star
 from pl_negsym.engines.plan import Circuit
+from pl_negsym.randomness import current_generator, current_stream, drawing_from
 
 _SHIFTED_VALUES = 2**22  # held at a time in the backward pass
 
@@ -15,7 +16,8 @@ _SHIFTED_VALUES = 2**22  # held at a time in the backward pass
 def measure(expectation: Tensor, shots: int) -> Tensor:
     """The mean of `shots` outcomes of +-1 with this expectation."""
     chance = ((1 + expectation.double()) / 2).clamp(0, 1)
-    return (torch.binomial(torch.full_like(chance, shots), chance) * (2 / shots) - 1).to(expectation.dtype)
+    ups = torch.binomial(torch.full_like(chance, shots), chance, current_generator(chance.device))
+    return (ups * (2 / shots) - 1).to(expectation.dtype)
 
 
 class SampledReadout(torch.autograd.Function):
@@ -24,6 +26,7 @@ class SampledReadout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, circuit: Circuit, shots: int, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         ctx.circuit, ctx.shots = circuit, shots
+        ctx.stream = current_stream()
         ctx.save_for_backward(x, weights, bias)
         return measure(star.expectation(circuit, x, weights, bias, star.are_bits(x)), shots)
 
@@ -35,7 +38,8 @@ class SampledReadout(torch.autograd.Function):
         needs_x, needs_weights, needs_bias = ctx.needs_input_grad[2:]
 
         def slope(shifted: Tensor) -> Tensor:
-            up, down = measure(shifted, ctx.shots)
+            with drawing_from(ctx.stream):
+                up, down = measure(shifted, ctx.shots)
             return (up - down) / 2
 
         of_x, of_weights, of_bias = [], torch.zeros_like(weights), None

@@ -24,7 +24,7 @@ def infer(circuit: dict[str, Any], estimator: str, steps: int, seed: int) -> tup
     """The fitted probabilities, and the total variation from the unsmoothed posterior before each step."""
     torch.manual_seed(seed)
     born = BornMachine(3, **circuit)
-    energy, exact = FreeEnergy(born, estimator=estimator, samples=1024), born.with_backend(None)
+    energy, exact = FreeEnergy(born, estimator=estimator, samples=1024), born.with_backend(None, shots=None)
     cost, distances = -sprinkler_log_joint(_SMOOTHING), []
 
     def objective(energy: FreeEnergy) -> Tensor:

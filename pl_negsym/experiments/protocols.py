@@ -11,6 +11,7 @@ from pl_negsym.data import Digits, Split, load_mnist
 from pl_negsym.experiments.result import Context
 from pl_negsym.nn.baselines import baseline
 from pl_negsym.nn.qnn import QNN
+from pl_negsym.randomness import current_generator
 from pl_negsym.training import History, Logistic, evaluate, fit
 
 LAYERS = {"Q1": "XX-ZZ", "Q2": "XX-ZZ-XX", "Q3": "XX-ZZ-XX-ZZ", "Q4": "ZZ-XX", "Q5": "ZZ-XX-ZZ"}
@@ -80,7 +81,9 @@ class _BlankPixels(nn.Module):
         self.share = share
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x & (torch.rand(x.shape[-1]) >= self.share) if self.training else x
+        if not self.training:
+            return x
+        return x & (torch.rand(x.shape[-1], generator=current_generator()) >= self.share)
 
 
 def train_soundly(model: nn.Module, train: Split, epochs: int, seed: int, *, progress: bool = False) -> History:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -20,6 +21,8 @@ _PIECE_BYTES = 2**24
 _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU}
 
+_swapping_weights = threading.RLock()  # `functional_call` puts the weights into the module itself while it runs
+
 
 class _StackedLinear(nn.Linear):
     """With the weight on the left, `vmap` makes K weights into one matrix product, not K tiny ones."""
@@ -30,20 +33,32 @@ class _StackedLinear(nn.Linear):
 
 
 def _choose(module: nn.Module, names: Sequence[str] | None) -> list[str]:
-    """The parameters that `names` mean. A layer's name means its `weight`."""
-    known = dict(module.named_parameters())
+    """The parameters that `names` mean, each under its first name. A layer's name means its `weight`."""
+    first_names = {id(parameter): name for name, parameter in module.named_parameters()}
+    known = {name: first_names[id(parameter)] for name, parameter in module.named_parameters(remove_duplicate=False)}
     if names is None:
         names = list(known)
     chosen = [name if name in known else f"{name}.weight" for name in ([names] if isinstance(names, str) else names)]
     if not chosen or not set(chosen) <= set(known):
         raise ValueError(f"binary must name layers or parameters among {list(known)}, but it is {names!r}.")
-    return list(dict.fromkeys(chosen))
+    return list(dict.fromkeys(known[name] for name in chosen))
+
+
+def _uses(module: nn.Module, name: str) -> list[str]:
+    """A parameter's name in each layer that holds it. A layer that is applied twice counts once."""
+    parameter = module.get_parameter(name)
+    return [
+        use
+        for path, layer in module.named_modules()
+        for use, own in layer.named_parameters(path, recurse=False, remove_duplicate=False)
+        if own is parameter
+    ]
 
 
 class BinaryNetwork(nn.Module):
     """A copy of `module` whose chosen weights are set by bits: 0 gives +scale and 1 gives -scale.
 
-    Its other parameters stay real, trainable and shared by all tasks.
+    Its other parameters stay real, trainable and shared by all tasks. Tied weights stay tied.
 
     Args:
         module: Any module that maps (examples, ...) to (examples, outputs), and that `torch.vmap` can run.
@@ -82,18 +97,33 @@ class BinaryNetwork(nn.Module):
         names = _choose(module, binary)
         if isinstance(scale, Mapping):
             given = {_choose(module, [name])[0]: size for name, size in scale.items()}
+            if real := sorted(given.keys() - set(names)):
+                raise ValueError(f"scale names {real}, which are not binary. Add them to binary, or leave them out.")
         else:
             given = {} if scale is None else dict.fromkeys(names, scale)
         self.shapes = {name: module.get_parameter(name).shape for name in names}
         self.scales = {name: float(given.get(name, shape[1:].numel() ** -0.5)) for name, shape in self.shapes.items()}
         self.n_weights = sum(shape.numel() for shape in self.shapes.values())
-        for name in names:  # A buffer keeps the weight's place, and follows the module's dtype and device.
-            path, _, leaf = name.rpartition(".")
-            layer, placeholder = self.module.get_submodule(path), torch.zeros_like(module.get_parameter(name))
-            delattr(layer, leaf)
-            layer.register_buffer(leaf, placeholder)
-            if type(layer) is nn.Linear:
-                layer.__class__ = _StackedLinear
+        self._uses = {name: _uses(module, name) for name in names}
+        for name, uses in self._uses.items():
+            # A buffer keeps the weight's place, and follows the module's dtype and device.
+            placeholder = torch.zeros_like(module.get_parameter(name))
+            for use in uses:
+                path, _, leaf = use.rpartition(".")
+                layer = self.module.get_submodule(path)
+                delattr(layer, leaf)
+                layer.register_buffer(leaf, placeholder)
+                if type(layer) is nn.Linear:
+                    layer.__class__ = _StackedLinear
+
+    def architecture(self) -> dict[str, Any]:
+        """The settings that `save` and checkpoints compare."""
+        return {"scale": self.scales, "likelihood": self.likelihood, "sigma": self.sigma}
+
+    def _call_module(self, weights: dict[str, Tensor], x: Tensor) -> Tensor:
+        in_every_use = {use: weight for name, weight in weights.items() for use in self._uses[name]}
+        with _swapping_weights:
+            return functional_call(self.module, in_every_use, (x,), tie_weights=False)
 
     @property
     def like(self) -> Tensor:
@@ -113,7 +143,7 @@ class BinaryNetwork(nn.Module):
             name: (part * (-2 * self.scales[name])).add_(self.scales[name]).view(*part.shape[:-1], *shape)
             for part, (name, shape) in zip(parts, self.shapes.items(), strict=True)
         }
-        run = vmap(lambda w, x: functional_call(self.module, w, (x,)), (0, None), randomness="different")
+        run = vmap(self._call_module, (0, None), randomness="different")
         if bits.ndim == 3:
             run = vmap(run, (None if shared else 0, 0), randomness="different")
         outputs = run(weights, x.to(like) if x.is_floating_point() or x.dtype == torch.bool else x.to(like.device))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from pl_negsym.checks import check_count
 from pl_negsym.engines import chain
 from pl_negsym.engines.chain_circuit import ChainCircuit
-from pl_negsym.engines.limits import can_branch, require_memory
+from pl_negsym.engines.limits import require_memory
 from pl_negsym.nn.born_distribution import (
     EXACT_MAX_BITS,
     BitDistribution,
@@ -21,14 +21,23 @@ from pl_negsym.nn.born_distribution import (
     Cost,
     first_order_only,
 )
-from pl_negsym.nn.quantum import QuantumModule, as_real_tensor, eager
+from pl_negsym.nn.quantum import QuantumModule
+from pl_negsym.nn.tensors import as_real_tensor, check_values, eager
 from pl_negsym.plugin import gates
-from pl_negsym.plugin.backend import OURS, Backend
+from pl_negsym.plugin.backend import Backend
 from pl_negsym.plugin.chains import Chain
 from pl_negsym.plugin.hardware_efficient import HardwareEfficient
+from pl_negsym.plugin.queuing import unrecorded
+from pl_negsym.plugin.simulators import OURS
+from pl_negsym.randomness import current_generator, drawing_from
 
 _TABLE_MAX_QUBITS = 12  # past this, a user's ansatz on our device is read as a chain if it is one
 _SHIFTED_BITS = 2**22  # sampled at once, over all shifted circuits
+
+
+def _check_finite(weights: Tensor) -> None:
+    if not math.isfinite(weights.sum()):
+        raise FloatingPointError("The Born machine's weights hold NaN or infinity. Lower the learning rate.")
 
 
 class BornMachine(QuantumModule):
@@ -86,6 +95,10 @@ class BornMachine(QuantumModule):
             raise ValueError("weight_shape belongs to an ansatz of your own. Ours is shaped by depth and rotations.")
         if ansatz is not None and not callable(ansatz):
             raise TypeError(f"ansatz must be a function of (weights, wires), not {type(ansatz).__name__}.")
+        if isinstance(ansatz, qp.QNode):
+            raise TypeError("ansatz must only apply gates, and a QNode runs them too. Pass the function, without one.")
+        if ansatz is not None and entangler != "CNOT":
+            raise ValueError("entangler belongs to our circuit. An ansatz of your own brings its own gates.")
         ours = (self.depth + 1, self.n_qubits, len(self._chain.rotations))
         self.weight_shape = ours if weight_shape is None else tuple(weight_shape)
         super().__init__(
@@ -107,7 +120,7 @@ class BornMachine(QuantumModule):
     def _use(self, backend: Backend) -> None:
         super()._use(backend)
         channels = isinstance(backend.noise, qp.NoiseModel) or getattr(backend.noise, "has_channels", False)
-        if backend.name == OURS and channels:
+        if backend.is_ours and channels:
             raise DeviceError(
                 f"{OURS} applies no noise to a Born machine but readout error. Use backend='default.mixed'."
             )
@@ -127,10 +140,11 @@ class BornMachine(QuantumModule):
         The first layer turns each qubit to the equator, from where both the bits' biases and their
         correlations have a gradient. Random angles would hide them in a wide circuit.
         """
+        generator = current_generator(self.weights.device)
         if self._user is not None:
-            nn.init.uniform_(self.weights, 0, 2 * math.pi)
+            nn.init.uniform_(self.weights, 0, 2 * math.pi, generator)
             return
-        nn.init.normal_(self.weights, std=0.1 / math.sqrt(self.depth + 1))
+        nn.init.normal_(self.weights, std=0.1 / math.sqrt(self.depth + 1), generator=generator)
         turning = [index for index, name in enumerate(self._chain.rotations) if name != "RZ"]
         if turning:
             self.weights.data[..., 0, :, turning[0]] += math.pi / 2
@@ -147,7 +161,7 @@ class BornMachine(QuantumModule):
 
     def _gates(self, weights: Tensor) -> list[Any]:
         """`circuit` without its measurement. Nothing is queued."""
-        with qp.QueuingManager.stop_recording():
+        with unrecorded():
             return qp.tape.make_qscript(self.circuit)(weights).operations
 
     @eager
@@ -158,10 +172,11 @@ class BornMachine(QuantumModule):
             raise ValueError(f"weights must end in the shape {self.weight_shape}, but it has {tuple(weights.shape)}.")
         if weights.dtype not in (torch.float32, torch.float64):
             raise TypeError(f"A Born machine's angles need float32 or float64, not {weights.dtype}. Call .float().")
-        if can_branch() and not math.isfinite(weights.detach().sum()):
-            raise FloatingPointError("The Born machine's weights hold NaN or infinity. Lower the learning rate.")
+        check_values(weights, _check_finite)
         if self.scales:
-            return self._simulated(weights)
+            distribution = self._simulated(weights)
+            distribution.stream = self.backend.stream
+            return distribution
         ours = self.backend.direct and not self.shots
         return (_AsChain if ours and self.n_qubits > _TABLE_MAX_QUBITS else _OnBackend)(self, weights)
 
@@ -205,8 +220,6 @@ class BornMachine(QuantumModule):
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
-        if self._user is not None or self.weights.shape != self.weight_shape:
-            raise NotImplementedError("Only our own circuit, for one task, can be described.")
         noise = self.backend.layer_noise
         return {
             "n_qubits": self.n_qubits,
@@ -215,7 +228,8 @@ class BornMachine(QuantumModule):
             "entangler": self._chain.entangler,
             "backend": "default.mixed" if noise and noise.has_channels else None,
             "shots": self.shots,
-            "noise": noise,
+            "noise": self.noise,
+            **({} if self._user is None else {"ansatz": self._user.function}),
         }
 
     def extra_repr(self) -> str:
@@ -238,6 +252,7 @@ class _OnBackend(BitDistribution):
     def __init__(self, born: BornMachine, weights: Tensor) -> None:
         super().__init__(weights.shape[: weights.ndim - len(born.weight_shape)], born.n_qubits, weights)
         self._born, self._weights, self.shots = born, weights, born.shots
+        self.stream = born.backend.stream
 
     def _run(self, backend: Backend, *, samples: bool) -> Tensor:
         born, rows = self._born, self._weights.reshape(-1, *self._born.weight_shape)
@@ -246,9 +261,10 @@ class _OnBackend(BitDistribution):
             return born.circuit(weights, samples=samples)
 
         if backend.backprop and born._has_layers() and len(rows) > 1:
-            return backend.run(circuit, rows)
+            return backend.run(circuit, rows, rows=len(rows))
         return torch.stack([backend.run(circuit, row.detach() if samples else row) for row in rows])
 
+    @eager
     def probs(self) -> Tensor:
         chain.require_table(self.n, math.prod(self.batch_shape), self.dtype)
         return self._run(self._born.backend, samples=False).reshape(*self.batch_shape, -1)
@@ -266,18 +282,19 @@ class _OnBackend(BitDistribution):
                 qp.apply(gate)
             return qp.expval(qp.SparseHamiltonian(diagonal, range(self.n)))
 
-        return backend.run(circuit, self._weights)
+        return backend.run(circuit, self._weights).squeeze(0)
 
     def draw(self, k: int) -> Tensor:
         born, backend = self._born, self._born.backend
         if born._direct:
-            return born._simulated(self._weights.detach()).draw(k)
+            with drawing_from(backend.stream):
+                return born._simulated(self._weights.detach()).draw(k)
         if not k:
             return torch.zeros(*self.batch_shape, 0, self.n, dtype=torch.long, device=self.device)
         if not self.shots and self.n <= EXACT_MAX_BITS:
             return super().draw(k)
         if k != self.shots:
-            backend = Backend(backend.device, backend.wires, k, None, backend.noise)
+            backend = backend.replace(shots=k, diff_method=None)
         return self._run(backend, samples=True).long().reshape(*self.batch_shape, k, self.n)
 
     def sampled_mean(self, cost: Cost, k: int) -> Tensor:
@@ -286,12 +303,12 @@ class _OnBackend(BitDistribution):
             return super().sampled_mean(cost, k)
         weights = self._weights
         needs_gradient = torch.is_grad_enabled() and weights.requires_grad
-        if needs_gradient and not self._born._has_layers():
-            # Only PennyLane knows the shift rule of an unknown gate, and it differentiates a table.
+        if needs_gradient and not (self._born._has_layers() and self._born.backend.shifts_plainly):
+            # Only PennyLane knows other methods, and the shift rule of an unknown gate. It differentiates a table.
             if self.n > EXACT_MAX_BITS:
                 raise ValueError(
-                    f"With shots, an ansatz of your own has gradients up to {EXACT_MAX_BITS} qubits, not {self.n}. "
-                    "Use our circuit, or the default backend without shots."
+                    f"With shots, your own ansatz or diff_method has gradients up to {EXACT_MAX_BITS} qubits, not "
+                    f"{self.n}. Use our circuit with parameter shift, or the default backend without shots."
                 )
             return first_order_only(self.exact_mean(self.tabulate(cost)))
         if 1 << self.n <= k:  # fewer strings than shots: cost each once
@@ -316,7 +333,8 @@ class _OnBackend(BitDistribution):
     def _means(self, weights: Tensor, cost: Cost, k: int) -> Tensor:
         """The cost's mean (*tasks, circuits) over `k` shots of each circuit's weights."""
         if self._born._direct and not callable(cost) and 1 << self.n <= k:
-            shares = chain.frequencies(self._born._simulated(weights).probs(), k)
+            with drawing_from(self._born.backend.stream):
+                shares = chain.frequencies(self._born._simulated(weights).probs(), k)
             return (shares @ self.tabulate(cost)[..., None]).squeeze(-1)
         bits = _OnBackend(self._born, weights).draw(k).flatten(-3, -2)
         return self.evaluate(cost, bits).unflatten(-1, (-1, k)).mean(-1)
@@ -330,13 +348,15 @@ class _AsChain(_OnBackend):
         born, states = self._born, []
         rows = self._weights.reshape(-1, *born.weight_shape)
         for row in rows:
-            line = Chain(list(gates.elementary(born._gates(row))), range(self.n))
+            with unrecorded():
+                line = Chain(list(gates.elementary(born._gates(row))), range(self.n))
             require_memory(len(rows) * line.memory(1), f"This ansatz on {self.n} qubits", "Use fewer layers.")
             sites = line.tensors(torch.arange(1, device=self.device))[:, 0]
             wires: list[Any] = list(line.sites)
             states.append((ChainDistribution(sites, born.noise.readout if born.noise else 0.0), wires))
         return states
 
+    @eager
     def probs(self) -> Tensor:
         try:
             states = self._states()

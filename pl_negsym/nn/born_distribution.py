@@ -10,8 +10,8 @@ from torch.distributions import Distribution, constraints
 
 from pl_negsym.checks import check_count
 from pl_negsym.engines import chain
-from pl_negsym.engines.limits import can_branch
-from pl_negsym.nn.quantum import as_real_tensor
+from pl_negsym.nn.tensors import as_real_tensor, check_values, eager
+from pl_negsym.randomness import Stream, current_generator, drawing_from
 
 # A function from integer bits (..., K, n) to values (..., K), or a table (..., 2**n) of its values.
 Cost = Callable[[Tensor], Tensor] | Tensor
@@ -26,15 +26,18 @@ def check_bits(bits: Any, n: int) -> Tensor:
     bits = as_real_tensor(bits, "bits")
     if not bits.ndim or bits.shape[-1] != n:
         raise ValueError(f"bits must have shape (..., {n}), but it has {tuple(bits.shape)}. Give one string a row.")
-    if bits.dtype != torch.bool and bits.numel() and can_branch():
-        values = bits.detach()
-        low, high = values.aminmax()
-        if not (low >= 0 and high <= 1) or (values.is_floating_point() and values.frac().any()):
-            raise ValueError(
-                f"bits must be 0 or 1, but they include {values[(values != 0) & (values != 1)][0].item():g}. "
-                "Threshold grey values, and turn +-1 spins s into bits with (1 - s) / 2."
-            )
+    if bits.dtype != torch.bool:
+        check_values(bits, _check_zeros_and_ones)
     return bits
+
+
+def _check_zeros_and_ones(values: Tensor) -> None:
+    low, high = values.aminmax()
+    if not (low >= 0 and high <= 1) or (values.is_floating_point() and values.frac().any()):
+        raise ValueError(
+            f"bits must be 0 or 1, but they include {values[(values != 0) & (values != 1)][0].item():g}. "
+            "Threshold grey values, and turn +-1 spins s into bits with (1 - s) / 2."
+        )
 
 
 class _FirstOrder(torch.autograd.Function):
@@ -76,11 +79,13 @@ class BitDistribution(Distribution):
 
     Attributes:
         shots: Shots for each circuit, where samples are all that there is.
+        stream: The random numbers of a device that has its own seed.
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
     support = constraints.independent(constraints.boolean, 1)
     shots: int | None = None
+    stream: Stream | None = None
 
     def __init__(self, tasks: Sequence[int], n: int, like: Tensor) -> None:
         super().__init__(torch.Size(tasks), torch.Size([n]), validate_args=False)
@@ -94,7 +99,8 @@ class BitDistribution(Distribution):
         """Integer bits (*tasks, k, n)."""
         with torch.no_grad():
             cumulative = self.probs().double().clamp_min(0).cumsum(-1)
-        uniform = torch.rand(*self.batch_shape, k, dtype=torch.float64, device=self.device)
+        with drawing_from(self.stream):
+            uniform = cumulative.new_empty(*self.batch_shape, k).uniform_(generator=current_generator(self.device))
         return chain.to_bits(torch.searchsorted(cumulative, uniform * cumulative[..., -1:], right=True), self.n)
 
     def score(self, bits: Tensor) -> Tensor:
@@ -102,16 +108,18 @@ class BitDistribution(Distribution):
         if self.shots:
             raise RuntimeError(
                 "log_prob needs exact probabilities, and shots give only samples. "
-                "Call born.with_backend(None) to compute it on the default simulator."
+                "Call born.with_backend(None, shots=None) to compute it on the default simulator."
             )
         return self.probs().gather(-1, chain.to_index(bits)).log()
 
+    @eager
     def sample(self, sample_shape: int | Sequence[int] = ()) -> Tensor:
         """Integer bits (*sample_shape, *tasks, n), without a gradient."""
         sizes = sample_shape if isinstance(sample_shape, Sequence) else [sample_shape]
         shape = [check_count("The number of samples", size, 0) for size in sizes]
         return self.draw(math.prod(shape)).movedim(-2, 0).reshape(*shape, *self.batch_shape, self.n)
 
+    @eager
     def log_prob(self, value: Any) -> Tensor:
         """Bits (..., *tasks, n) -> (..., *tasks). The tasks' axes broadcast."""
         bits = check_bits(value, self.n).to(self.device)
@@ -135,8 +143,10 @@ class BitDistribution(Distribution):
                 f"cost must give one value for each string, but for bits of shape {tuple(bits.shape)} it gave "
                 f"{tuple(values.shape)}. Reduce over the last axis only."
             )
-        return _finite(values)
+        check_values(values, _check_finite)
+        return values
 
+    @eager
     def tabulate(self, cost: Cost) -> Tensor:
         """A cost's values (..., 2**n) on all strings. A function sees axes of size 1 in place of the tasks'."""
         if callable(cost):
@@ -150,7 +160,8 @@ class BitDistribution(Distribution):
                 f"cost must be a function of bits or a table of 2**{self.n} values, but it has shape "
                 f"{tuple(table.shape)}."
             )
-        return _finite(table)
+        check_values(table, _check_finite)
+        return table
 
     def exact_mean(self, table: Tensor) -> Tensor:
         """The mean (*tasks) of a table (..., 2**n)."""
@@ -162,6 +173,7 @@ class BitDistribution(Distribution):
         values = self.evaluate(cost, bits)
         return score_mean(self.score(bits), values) if torch.is_grad_enabled() else values.mean(-1)
 
+    @eager
     def expectation(self, cost: Cost, samples: int | None = None) -> Tensor:
         """E[cost] for each task, with its gradient to the weights and to anything that `cost` depends on.
 
@@ -175,13 +187,12 @@ class BitDistribution(Distribution):
         return self.exact_mean(self.tabulate(cost))
 
 
-def _finite(values: Tensor) -> Tensor:
-    if can_branch() and not values.detach().sum().isfinite():
+def _check_finite(values: Tensor) -> None:
+    if not values.sum().isfinite():
         raise FloatingPointError(
             "The cost is not finite for some bit strings. Look for NaN in the data, and smooth any "
             "probability of zero before taking its logarithm."
         )
-    return values
 
 
 class ChainDistribution(BitDistribution):
@@ -196,15 +207,20 @@ class ChainDistribution(BitDistribution):
         super().__init__(sites.shape[:-4], sites.shape[-4], sites.real)
         self._sites, self._readout = sites, readout
 
+    @eager
     def probs(self) -> Tensor:
         return chain.flip_table(chain.probs(self._sites), self._readout)
 
+    @eager
     def draw(self, k: int) -> Tensor:
-        return chain.flip_bits(chain.sample(self._sites, k), self._readout)
+        with drawing_from(self.stream):
+            return chain.flip_bits(chain.sample(self._sites, k), self._readout)
 
+    @eager
     def score(self, bits: Tensor) -> Tensor:
         return chain.log_prob(self._sites, bits, self._readout)
 
+    @eager
     def exact_mean(self, table: Tensor) -> Tensor:
         if table.ndim > 1 and table.shape[:-1] != self.batch_shape:
             return super().exact_mean(table)

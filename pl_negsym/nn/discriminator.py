@@ -1,5 +1,6 @@
 """A classifier whose logit estimates the log-ratio of two distributions, from their samples."""
 
+import copy
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from pl_negsym.checks import check_count
+from pl_negsym.randomness import current_generator
 
 
 class Discriminator(nn.Module):
@@ -33,13 +35,17 @@ class Discriminator(nn.Module):
         self.tasks = tasks
         lead = () if tasks is None else (check_count("tasks", tasks, 1),)
         # Unit 0 is the linear term. The last column holds the biases.
-        first = torch.randn(*lead, 1 + hidden, n_bits + 1, device=device, dtype=dtype) / n_bits**0.5
+        shape = (*lead, 1 + hidden, n_bits + 1)
+        first = torch.randn(shape, device=device, dtype=dtype, generator=current_generator(device)) / n_bits**0.5
         first[..., 0, :] = 0
         self.first = nn.Parameter(first)
         self.second = nn.Parameter(first.new_zeros(*lead, 1, hidden))
 
-    def for_tasks(self, tasks: int) -> "Discriminator":
-        """A batch of independent copies of this discriminator."""
+    @torch.inference_mode(False)  # the copies are made to be trained
+    def for_tasks(self, tasks: int | None) -> "Discriminator":
+        """A batch of independent copies of this discriminator or, for `None`, one copy."""
+        if tasks is None:
+            return copy.deepcopy(self)
         copies = Discriminator(self.n_bits, self.hidden, tasks, device=self.first.device, dtype=self.first.dtype)
         copies.load_state_dict({name: value.expand(tasks, -1, -1) for name, value in self.state_dict().items()})
         return copies

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pl_negsym.checks import check_count
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.nn.born_distribution import BitDistribution, ChainDistribution
+from pl_negsym.randomness import current_generator
 
 
 class MarkovChain(nn.Module):
@@ -42,7 +43,8 @@ class MarkovChain(nn.Module):
         self.n_bits, self.order = check_count("n_bits", n_bits, 1), check_count("order", order, 0)
         require_memory(64 * self.n_bits << 2 * self.order, f"A chain of order {order}", "Lower the order.")
         self.weight_shape = (self.n_bits, 1 << self.order)
-        self.weights = nn.Parameter(0.1 * torch.randn(self.weight_shape, device=device, dtype=dtype))
+        noise = torch.randn(self.weight_shape, device=device, dtype=dtype, generator=current_generator(device))
+        self.weights = nn.Parameter(0.1 * noise)
 
     def distribution(self, weights: Tensor | None = None) -> BitDistribution:
         """The torch Distribution of `weights` (*tasks, n_bits, 2**order), by default the module's own.
@@ -74,6 +76,4 @@ class MarkovChain(nn.Module):
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
-        if self.weights.ndim > 2:
-            raise NotImplementedError("Only a chain for one task can be described.")
         return {"n_bits": self.n_bits, "order": self.order}

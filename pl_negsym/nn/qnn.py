@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from pl_negsym.checks import RANGE_SLACK, check_count
 from pl_negsym.engines import star
-from pl_negsym.engines.limits import can_branch
 from pl_negsym.engines.plan import Circuit, plan_for
 from pl_negsym.engines.shots import SampledReadout
-from pl_negsym.nn.quantum import QuantumModule, as_real_tensor, eager
+from pl_negsym.nn.quantum import QuantumModule
+from pl_negsym.nn.tensors import as_real_tensor, check_values, eager
 from pl_negsym.plugin.backend import Backend
 from pl_negsym.plugin.star_circuit import PAULI_OBSERVABLES, StarCircuit, parse_layers
+from pl_negsym.randomness import current_generator, drawing_from
 
 
 def _check_pauli(name: str, value: str) -> str:
@@ -26,7 +27,7 @@ def _check_pauli(name: str, value: str) -> str:
 
 
 def _check_range(x: Tensor) -> None:
-    low, high = (bound.item() for bound in (x.detach() if x.is_floating_point() else x.double()).aminmax())
+    low, high = (bound.item() for bound in (x if x.is_floating_point() else x.double()).aminmax())
     if math.isnan(high):
         raise ValueError("x holds NaN. Fill in or drop those rows.")
     if high > 1 + RANGE_SLACK:
@@ -126,9 +127,10 @@ class QNN(QuantumModule):
 
     def reset_parameters(self) -> None:
         """Draw angles of scale 1 / sqrt(in_features * n_layers). Larger ones make a wide circuit output 0."""
-        nn.init.normal_(self.weights, std=self.weights[0].numel() ** -0.5)
-        if self.bias is not None:
-            nn.init.uniform_(self.bias, math.pi / 4, 3 * math.pi / 4)  # at 0 it is still symmetric: a saddle
+        generator = current_generator(self.weights.device)
+        nn.init.normal_(self.weights, std=self.weights[0].numel() ** -0.5, generator=generator)
+        if self.bias is not None:  # at 0 it is still symmetric: a saddle
+            nn.init.uniform_(self.bias, math.pi / 4, 3 * math.pi / 4, generator)
 
     @property
     def suggested_lr(self) -> float:
@@ -176,8 +178,8 @@ class QNN(QuantumModule):
             raise TypeError(f"A QNN's angles need float32 or float64, not {weights.dtype}. Call .float() on it.")
         rows = (x if x.ndim == 2 else x.reshape(-1, self.in_features)).to(weights.device)
         bits = star.are_bits(rows)
-        if not bits and can_branch() and rows.numel():
-            _check_range(rows)
+        if not bits:
+            check_values(rows, _check_range)
         return rows, bits
 
     def _on_backend(self, rows: Tensor, basis: str | None) -> Tensor:
@@ -194,7 +196,8 @@ class QNN(QuantumModule):
         if self._direct and not backend.shots:
             result = star.expectation(self._circuit, rows, weights, self.bias, bits)
         elif self._direct:
-            result = SampledReadout.apply(self._circuit, backend.shots, rows, weights, self.bias)
+            with drawing_from(backend.stream):
+                result = SampledReadout.apply(self._circuit, backend.shots, rows, weights, self.bias)
         else:
             result = self._on_backend(rows, None).squeeze(-1)
         return result if x.ndim == 2 else result.reshape(*x.shape[:-1], self.out_features)
@@ -221,7 +224,8 @@ class QNN(QuantumModule):
         x = as_real_tensor(x)
         self._rows(x, self.weights)
         bias = None if self.bias is None else self.bias[output]
-        return super().to_qasm(x.double(), self.weights[output], bias, basis=basis and _check_pauli("basis", basis))
+        basis = basis and _check_pauli("basis", basis)
+        return self._export(lambda circuit: circuit(x.double(), self.weights[output], bias, basis=basis))
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
@@ -232,7 +236,7 @@ class QNN(QuantumModule):
             "readout": self.readout,
             "bias": self.bias is not None,
             "shots": self.shots,
-            "noise": self.backend.layer_noise,
+            "noise": self.noise,
         }
 
     def extra_repr(self) -> str:

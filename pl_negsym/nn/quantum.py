@@ -1,52 +1,56 @@
 """Any PennyLane circuit as a torch module."""
 
 import copy
-import functools
+import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+from numbers import Integral
+from typing import Any, NamedTuple, Self, TypeVar
 
 import cloudpickle
 import pennylane as qp
 import torch
 from torch import Tensor, nn
 
-from pl_negsym.engines.limits import by_rows, can_branch, is_constant
+from pl_negsym.engines.limits import by_rows, is_constant
+from pl_negsym.nn.tensors import as_real_tensor, check_values, eager
 from pl_negsym.plugin import export
-from pl_negsym.plugin.backend import Backend, state_bytes
-from pl_negsym.plugin.gates import as_tensor
+from pl_negsym.plugin.backend import (
+    KEEP,
+    Backend,
+    Keep,
+    qnode_options,
+    result_dtype,
+    total_shots,
+    without_gradient_options,
+)
+from pl_negsym.plugin.simulators import pickled, state_bytes
+from pl_negsym.randomness import current_generator, seeded
 
-_Arguments = ParamSpec("_Arguments")
 _Module = TypeVar("_Module", bound=nn.Module)
-_Result = TypeVar("_Result")
+
+Initialiser = Callable[[Tensor], Tensor] | Tensor
 
 
-def eager(
-    method: Callable[Concatenate[_Module, _Arguments], _Result],
-) -> Callable[Concatenate[_Module, _Arguments], _Result]:
-    """Keep a method out of `torch.compile` and of autocast.
-
-    The compiler can trace neither a QNode nor the engines' choice of route, and angles need full precision.
-    """
-
-    @functools.wraps(method)
-    def wrapper(self: _Module, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if torch.compiler.is_compiling():
-            return torch.compiler.disable(wrapper)(self, *args, **kwargs)
-        if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
-            with torch.autocast("cpu" if torch.is_autocast_enabled("cpu") else "cuda", enabled=False):
-                return wrapper(self, *args, **kwargs)
-        return method(self, *args, **kwargs)
-
-    return wrapper
+def _check_finite(x: Tensor) -> None:
+    if not x.isfinite().all():
+        raise ValueError("x holds NaN or infinity. Fill in or drop those rows.")
 
 
-def as_real_tensor(x: Any, name: str = "x") -> Tensor:
-    """A tensor, array, data frame or nested list as a tensor of real numbers."""
-    x = as_tensor(x)
-    if x.is_complex():
-        raise TypeError(f"{name} must hold real numbers, but its dtype is {x.dtype}.")
-    return x
+def _first_value(name: str, shape: Sequence[int], initialiser: Initialiser | None, empty: Tensor) -> Tensor:
+    """A weight's first value, with the dtype and device of `empty`."""
+    value = empty.new_empty(tuple(shape))
+    if initialiser is None:
+        return 2 * math.pi * value.uniform_(generator=current_generator(value.device))
+    given = initialiser if isinstance(initialiser, Tensor) else initialiser(value)
+    if not isinstance(given, Tensor) or given.shape != value.shape:
+        raise ValueError(f"init_method must give {name} a tensor of shape {tuple(shape)}, but it gives {given!r:.80}.")
+    return value.copy_(given.detach())
+
+
+def _takes_no_batch(error: ValueError) -> bool:
+    """Whether this is how `qp.BasisEmbedding` and `qp.BasisState` refuse a batch."""
+    return str(error).startswith("State must be one-dimensional")
 
 
 class Usage(NamedTuple):
@@ -62,14 +66,43 @@ class _UserCircuit:
     def __init__(self, function: Callable[..., Any], transforms: Sequence[Any]) -> None:
         self.function, self.transforms = function, transforms
 
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(inspect.signature(self.function).parameters)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
     def __getstate__(self) -> bytes:
-        return cloudpickle.dumps(self.__dict__)
+        return pickled(self.__dict__)
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(cloudpickle.loads(state))
+
+
+def _backend_for(qnode: Any, device: Any, wires: Any, shots: int | None, diff_method: Any, noise: Any) -> Backend:
+    """The backend that a module's arguments ask for. A QNode's settings stand in for those that were not given."""
+    if isinstance(wires, Integral):
+        wires = range(int(wires))
+    if qnode is None:
+        return Backend(
+            device, wires, KEEP if shots is None else shots, "best" if diff_method is KEEP else diff_method, noise
+        )
+    options = qnode_options(qnode)
+    if diff_method is KEEP:
+        diff_method = qnode.diff_method
+    elif diff_method != qnode.diff_method:
+        options = without_gradient_options(options)
+    if shots is None:
+        shots = total_shots(qnode.shots)
+    return Backend(
+        qnode.device if device is None else device,
+        qnode.device.wires if wires is None else wires,
+        KEEP if shots is None and device is not None else shots,
+        diff_method,
+        noise,
+        options,
+    )
 
 
 class QuantumModule(nn.Module):
@@ -79,9 +112,12 @@ class QuantumModule(nn.Module):
 
     Args:
         circuit: A function `circuit(x, **weights)` that applies gates and returns measurements, or a QNode
-            of one, whose device, shots, `diff_method` and transforms then are the defaults. Subclasses pass
-            `None` and override `circuit`.
-        weight_shapes: For each weight's name, its shape (it starts uniform on [0, 2 pi)) or its first value.
+            of one, whose device, shots, transforms and other settings then are the defaults. The input is its
+            first argument that is no weight. Subclasses pass `None` and override `circuit`.
+        weight_shapes: For each weight's name, its shape or its first value. If the input is called `inputs`, as
+            for `TorchLayer`, the shape `1` means a scalar.
+        init_method: A function from `torch.nn.init`, or a dict with such a function or a tensor for each weight.
+            By default they start uniform on [0, 2 pi).
         wires: The number of wires, or their labels. Needed by devices that cannot infer them.
         broadcast: Whether `circuit` takes a whole batch, indexing features as `x[..., k]`. That is much
             faster than the default, one row at a time.
@@ -105,12 +141,13 @@ class QuantumModule(nn.Module):
         self,
         circuit: Any,
         weight_shapes: Mapping[str, int | Sequence[int] | Tensor],
+        init_method: Callable[[Tensor], Tensor] | Mapping[str, Initialiser] | None = None,
         *,
         wires: int | Sequence[Hashable] | None = None,
         broadcast: bool = False,
         backend: Any = None,
         shots: int | None = None,
-        diff_method: str | None = "best",
+        diff_method: Any = KEEP,
         noise: Any = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -119,24 +156,29 @@ class QuantumModule(nn.Module):
         dtype = dtype or torch.get_default_dtype()
         if dtype not in (torch.float32, torch.float64):
             raise TypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}.")
-        transforms = []
-        if isinstance(circuit, qp.QNode):
-            if backend is None:
-                backend, shots = circuit.device, shots or circuit.shots.total_shots
-                diff_method = circuit.diff_method if diff_method == "best" else diff_method
-            wires = circuit.device.wires if wires is None else wires
-            circuit, transforms = circuit.func, list(circuit.compile_pipeline)
-        self._user = None if circuit is None else _UserCircuit(circuit, transforms)
+        qnode = circuit if isinstance(circuit, qp.QNode) else None
+        if qnode is not None:
+            self._user: _UserCircuit | None = _UserCircuit(qnode.func, list(qnode.compile_pipeline))
+        else:
+            self._user = None if circuit is None else _UserCircuit(circuit, [])
         self.broadcast = broadcast
         self.weight_names = tuple(weight_shapes)
-        labels = range(wires) if isinstance(wires, int) else wires
-        self._use(Backend(backend, labels, shots, diff_method, noise))
-        for name, shape in weight_shapes.items():
+        self._use(_backend_for(qnode, backend, wires, shots, diff_method, noise))
+        self._add_weights(weight_shapes, init_method, torch.empty(0, device=device, dtype=dtype))
+
+    def _add_weights(self, shapes: Mapping[str, Any], init_method: Any, empty: Tensor) -> None:
+        if isinstance(init_method, Mapping) and init_method.keys() != shapes.keys():
+            raise ValueError(f"init_method must name the weights {list(shapes)}, but it names {list(init_method)}.")
+        follows_torch_layer = bool(shapes) and self._user is not None and "inputs" in self._user.parameter_names
+        for name, shape in shapes.items():
+            initialiser = init_method[name] if isinstance(init_method, Mapping) else init_method
             if isinstance(shape, Tensor):
-                value = shape.detach().to(device=device, dtype=dtype, copy=True)
-            else:
-                value = 2 * math.pi * torch.rand(shape, device=device, dtype=dtype)
-            self.register_parameter(name, nn.Parameter(value))
+                if initialiser is not None:
+                    raise ValueError(f"{name} has both a first value and an init_method. Give its shape instead.")
+                initialiser, shape = shape, shape.shape
+            elif isinstance(shape, Integral):
+                shape = () if shape == 1 and follows_torch_layer else (shape,)
+            self.register_parameter(name, nn.Parameter(_first_value(name, shape, initialiser, empty)))
 
     def _has_layers(self) -> bool:
         """Whether `circuit` is one of our templates, which take a `Noise` and have an engine."""
@@ -170,14 +212,24 @@ class QuantumModule(nn.Module):
         return self.backend.qnode(self.circuit, self._user.transforms if self._user else ())
 
     def with_backend(
-        self, backend: Any, *, shots: int | None = None, diff_method: str | None = "best", noise: Any = None
+        self,
+        backend: Any,
+        *,
+        shots: int | Keep | None = KEEP,
+        diff_method: Any = KEEP,
+        noise: Any = KEEP,
+        **options: Any,
     ) -> Self:
-        """A module that shares these weights and runs elsewhere. This one stays as it is."""
+        """A module that shares these weights and runs elsewhere. This one stays as it is.
+
+        It keeps the settings that you leave out, and `None` removes one. `options` are further arguments of
+        `qp.QNode`, such as `gradient_kwargs`. Those that belong to one `diff_method` go when you name another.
+        """
         twin = copy.copy(self)
         for name, value in vars(self).items():
             if isinstance(value, dict | set) and name != "_parameters":
                 vars(twin)[name] = copy.copy(value)
-        twin._use(Backend(backend, self.backend.wires, shots, diff_method, noise))
+        twin._use(self.backend.replace(backend, shots=shots, diff_method=diff_method, noise=noise, **options))
         return twin
 
     def run_rows(self, circuit: Callable[..., Any], x: Tensor, *weights: Tensor) -> Tensor:
@@ -191,10 +243,13 @@ class QuantumModule(nn.Module):
         transforms = self._user.transforms if self._user else ()
 
         def piece(x: Tensor) -> Tensor:
-            parts = [x] if self.broadcast else x.unbind()
-            rows = len(x) // len(parts)
-            results = [backend.run(circuit, part, *weights, rows=rows, transforms=transforms) for part in parts]
-            return torch.cat([result.reshape(rows, -1) for result in results])
+            if self.broadcast:
+                try:
+                    return backend.run(circuit, x, *weights, rows=len(x), transforms=transforms)
+                except ValueError as error:
+                    if not _takes_no_batch(error):
+                        raise
+            return torch.stack([backend.run(circuit, row, *weights, transforms=transforms) for row in x])
 
         if backend.backprop and self.broadcast:  # such a simulator keeps a state for each row and gate
             n_wires = len(backend.wires or ()) or x.shape[1]
@@ -204,21 +259,37 @@ class QuantumModule(nn.Module):
             result = piece(x)
         return result if inverse is None else result[inverse]
 
-    @eager
-    def forward(self, x: Any) -> Tensor:
-        """(..., features) -> (..., results): all measurements, flattened and joined."""
-        weights = [getattr(self, name) for name in self.weight_names]
-        x = as_real_tensor(x).to(weights[0] if weights else torch.empty(0))
+    def _input(self, x: Any) -> Tensor:
+        """`x` with the weights' dtype and device."""
+        x = as_real_tensor(x).to(getattr(self, self.weight_names[0]) if self.weight_names else torch.empty(0))
         if not x.ndim:
             raise ValueError("x must have shape (..., features), but it is a scalar.")
-        if can_branch() and not x.isfinite().all():
-            raise ValueError("x holds NaN or infinity. Fill in or drop those rows.")
+        check_values(x, _check_finite)
+        return x
+
+    def call_circuit(self, function: Callable[..., Any], x: Any, weights: Mapping[str, Any]) -> Any:
+        """`function`, which has the signature of `circuit`, on an input and weights."""
+        names = self._user.parameter_names if self._user else []
+        if names and names[0] in weights:
+            return function(**{next(name for name in names if name not in weights): x}, **weights)
+        return function(x, **weights)
+
+    @eager
+    def forward(self, x: Any) -> Tensor:
+        """(..., features) -> (..., results): all measurements, flattened and joined. A state stays complex."""
+        x = self._input(x)
 
         def circuit(x: Tensor, *weights: Tensor) -> Any:
-            return self.circuit(x, **dict(zip(self.weight_names, weights, strict=True)))
+            return self.call_circuit(self.circuit, x, dict(zip(self.weight_names, weights, strict=True)))
 
-        result = self.run_rows(circuit, x.reshape(-1, x.shape[-1]), *weights)
-        return result.reshape(*x.shape[:-1], result.shape[-1]).to(x.dtype)
+        weights = [getattr(self, name) for name in self.weight_names]
+        try:
+            result = self.run_rows(circuit, x.reshape(-1, x.shape[-1]), *weights)
+        except IndexError as error:
+            if not self.broadcast:
+                error.add_note("The circuit gets one row at a time. If it expects a batch, pass broadcast=True.")
+            raise
+        return result.reshape(*x.shape[:-1], result.shape[-1]).to(result_dtype(result, x.dtype))
 
     def cost(self, *inputs: Any, gradient: bool = False) -> Usage:
         """What `self(*inputs)`, and with `gradient` its backward pass, would send to the device. Nothing is sent.
@@ -226,22 +297,37 @@ class QuantumModule(nn.Module):
         For a whole model or training step, use `count_circuits`.
         """
 
+        @torch.inference_mode(False)
         def step(twin: nn.Module) -> None:
+            # Copies, so that no gradient reaches the layers that made the input.
+            own = [x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs]
             with torch.set_grad_enabled(gradient):
-                output = twin(*inputs)
+                output = twin(*own)
                 if gradient:
                     output.sum().backward()
 
         return count_circuits(self, step)
 
+    def _export(self, call: Callable[[Any], Any]) -> str:
+        """`call(circuit)` as OpenQASM, where `circuit` has the user's transforms but no noise."""
+        quiet = copy.copy(self)
+        quiet._use(Backend(None, self.backend.wires, self.shots))
+        return export.to_qasm(lambda: call(qp.workflow.construct_tape(quiet.qnode, level="user")), self.backend.wires)
+
     def to_qasm(self, *args: Any, **kwargs: Any) -> str:
         """`circuit(*args, **kwargs)` with the module's weights and without noise, as OpenQASM 2.
 
-        Qubit k is wire k. Each is turned to the basis in which it is measured, then read into bit k.
+        Qubit k is wire k, or the k-th of the module's `wires`. Each is turned to the basis in which it is
+        measured, then read into bit k.
         """
-        weights = {name: getattr(self, name) for name in self.weight_names}
-        quiet = self.with_backend(None)
-        return export.to_qasm(quiet.qnode, self.backend.wires, *args, **(weights | kwargs))
+        weights = {name: getattr(self, name) for name in self.weight_names} | kwargs
+        if len(args) == 1 and self.weight_names:
+            return self._export(lambda circuit: self.call_circuit(circuit, self._input(args[0]), weights))
+        return self._export(lambda circuit: circuit(*args, **weights))
+
+    def architecture(self) -> dict[str, Any]:
+        """The settings that `save` and checkpoints compare. Our own models give their constructor's arguments."""
+        return {"shots": self.shots, "noise": self.noise}
 
     def extra_repr(self) -> str:
         settings = {"backend": self.backend.name, "shots": self.shots, "noise": self.noise}
@@ -253,10 +339,11 @@ def count_circuits(model: _Module, step: Callable[[_Module], object]) -> Usage:
 
     The step runs on a copy whose device only counts, so nothing is sent and the model stays as it is.
     """
-    twin, counter = copy.deepcopy(model), qp.device("null.qubit")
-    for module in twin.modules():
-        if isinstance(module, QuantumModule):
-            module._use(Backend(counter, module.backend.wires, module.shots, module.backend.diff_method, None))
-    with qp.Tracker(counter) as tracker, torch.random.fork_rng([]):
+    counter = qp.device("null.qubit")
+    with qp.Tracker(counter) as tracker, seeded(0), torch.inference_mode(False):
+        twin = copy.deepcopy(model)
+        for module in twin.modules():
+            if isinstance(module, QuantumModule):
+                module._use(module.backend.replace(counter, shots=module.shots, noise=None))
         step(twin)
     return Usage(tracker.totals.get("executions", 0), tracker.totals.get("shots", 0))

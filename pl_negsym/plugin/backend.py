@@ -1,89 +1,79 @@
 """Where and how a circuit runs: the device, shots, gradients and noise."""
 
-import functools
-from collections.abc import Callable, Hashable, Sequence
+import enum
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import cloudpickle
 import pennylane as qp
 import torch
 from pennylane.exceptions import DeviceError
+from pennylane.measurements import MeasurementProcess
 from torch import Tensor
 
 from pl_negsym.checks import check_count
-from pl_negsym.engines.limits import require_memory
+from pl_negsym.engines.limits import can_branch
 from pl_negsym.engines.noise import Noise
+from pl_negsym.plugin import derivatives, gates, simulators
 from pl_negsym.plugin.channels import readout_error
-from pl_negsym.plugin.derivatives import differentiate, precision
-
-OURS = "negsym.qubit"
-_WORKING_COPIES = 5  # of the state, in an adjoint gradient
-
-# For each simulator, the amplitudes that a qubit multiplies its state by, and its argument for a seed.
-_SIMULATORS = {
-    "default.qubit": (2, "seed"),
-    "default.mixed": (4, "seed"),
-    "lightning.qubit": (2, "seed"),
-    "lightning.kokkos": (2, "seed"),
-    "lightning.gpu": (2, "seed"),
-    "qiskit.aer": (2, "seed_simulator"),
-}
-_PLUGINS = {
-    "lightning.gpu": "pennylane-lightning-gpu (the extra `gpu`)",
-    "lightning.kokkos": "pennylane-lightning-kokkos (the extra `kokkos`)",
-    "qiskit": "pennylane-qiskit (the extra `qiskit`)",
-}
+from pl_negsym.plugin.device import NegsymQubit, with_seeded_sampler
+from pl_negsym.plugin.noise_models import apply_noise_model
+from pl_negsym.plugin.queuing import unrecorded
+from pl_negsym.plugin.samples import samples_from_counts
+from pl_negsym.plugin.simulators import OURS
+from pl_negsym.plugin.transforms import expand_products, expand_templates, name_measured_wires
+from pl_negsym.randomness import Stream, draw_seed, drawing_from
 
 
-def state_bytes(name: str, n_wires: int) -> int:
-    """The size of a simulator's state, or 0 for a device that keeps none that we know of."""
-    return 16 * _SIMULATORS[name][0] ** n_wires if name in _SIMULATORS else 0
+class Keep(enum.Enum):
+    """The default of a setting that stays as it is. `None` would remove it."""
+
+    KEEP = "keep"
+
+    def __repr__(self) -> str:
+        return "KEEP"
 
 
-def _short_name(device: Any) -> str:
-    """The name that `qp.device` knows. Plugins on the older interface, such as Qiskit's, keep it apart."""
-    return getattr(device, "short_name", device.name)
+KEEP = Keep.KEEP
+
+# The arguments of `qp.QNode` that a backend passes on, with their defaults. The first three belong to a `diff_method`.
+GRADIENT_OPTIONS: dict[str, Any] = {"gradient_kwargs": {}, "grad_on_execution": "best", "device_vjp": False}
+OPTIONS = GRADIENT_OPTIONS | {"postselect_mode": None, "mcm_method": None, "executor_backend": None}
+
+_FINITE_DIFFERENCES = ("finite-diff", "spsa", qp.gradients.finite_diff, qp.gradients.spsa_grad)
+_PARAMETER_SHIFT = ("best", "parameter-shift", qp.gradients.param_shift)
 
 
-def _open(name: str, wires: Any, **options: Any) -> Any:
-    try:
-        return qp.device(name, wires=wires, **options)
-    except (DeviceError, ImportError) as error:
-        plugin = _PLUGINS.get(name) or _PLUGINS.get(name.split(".")[0], "the PennyLane plugin that provides it")
-        raise DeviceError(f"The backend {name!r} is not available. Check its name, or install {plugin}.") from error
-    except TypeError as error:
-        raise DeviceError(
-            f"The backend {name!r} needs more than a name. Pass backend=qp.device({name!r}, wires=..., ...)."
-        ) from error
+def total_shots(shots: qp.measurements.Shots) -> int | None:
+    """A QNode's or a device's shots as one number."""
+    if shots.has_partitioned_shots:
+        raise ValueError(
+            f"A module gives one result, so it takes no shot vector such as {list(shots)}. Give one number."
+        )
+    return shots.total_shots
 
 
-@qp.transform
-def expand_templates(tape: Any) -> Any:
-    """Write our templates out as gates, which noise models and gradient rules would otherwise not see."""
-    with qp.QueuingManager.stop_recording():
-        parts = [op.decomposition() if op.__module__.startswith("pl_negsym.") else [op] for op in tape.operations]
-    return [tape.copy(operations=[gate for part in parts for gate in part])], lambda results: results[0]
+def without_gradient_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that hold whatever the `diff_method`."""
+    return {name: value for name, value in options.items() if name not in GRADIENT_OPTIONS}
 
 
-def require_state(name: str, n_wires: int, copies: int = _WORKING_COPIES) -> None:
-    """Refuse a circuit whose state, so many times over, the simulator cannot hold."""
-    narrower = f"Use fewer qubits, or the default backend, {OURS}, which keeps no state vector."
-    require_memory(
-        copies * state_bytes(name, n_wires),
-        f"{name} with {n_wires} qubits",
-        narrower if copies == _WORKING_COPIES else f"Backprop keeps a state for each gate. {narrower}",
-    )
+def qnode_options(qnode: qp.QNode) -> dict[str, Any]:
+    """A QNode's `OPTIONS`. Refuses the arguments that a torch module cannot honour.
 
-
-@qp.transform
-def _guard(tape: Any, name: str, backprop: bool) -> Any:
-    """Refuse a circuit too large for the simulator. Split a batch that parameter shift cannot take whole."""
-    trained = [op for op in tape.operations if any(map(qp.math.requires_grad, op.data))]
-    kept = 2 * len(tape.operations) if backprop and trained and torch.is_grad_enabled() else 0
-    require_state(name, len(tape.wires), _WORKING_COPIES + kept)
-    if not backprop and any(op.batch_size for op in trained):
-        return qp.transforms.broadcast_expand(tape)
-    return [tape], lambda results: results[0]
+    `max_diff` needs no passing on, since derivatives of every order are right.
+    """
+    if qnode.interface not in ("auto", "torch"):
+        raise ValueError(f"A torch module cannot have interface={qnode.interface!r}. Leave that out of the QNode.")
+    cache = qnode.execute_kwargs["cache"]
+    if not (cache is None or cache is False or cache == "auto"):
+        raise ValueError(
+            "A module takes no cache, since PennyLane's confuses angles that print alike. Leave it out of the QNode: "
+            "repeated rows already run once."
+        )
+    given = qnode.execute_kwargs | {"gradient_kwargs": qnode.gradient_kwargs}
+    return {name: given[name] for name in OPTIONS}
 
 
 class Backend:
@@ -92,32 +82,68 @@ class Backend:
     A device given by name is made anew for each call, seeded from torch, so it carries no state. One given as
     an object is used as it is, with its own seed.
 
+    Args:
+        device: A PennyLane device, its name, or `None` for ours.
+        wires: The circuit's wires, if they are known.
+        shots: `KEEP` takes the device's own.
+        diff_method: As for `qp.QNode`.
+        noise: A `Noise`, a `qp.NoiseModel` or `None`.
+        options: Further arguments of `qp.QNode`, among `OPTIONS`.
+
     Attributes:
         name: The device's name.
+        is_ours: Whether it is our device, with no transform or subclass to change what it computes.
         backprop: Whether torch differentiates through the simulation.
+        shifts_plainly: Whether gradients from shots come from parameter shift with its usual shifts.
         direct: Whether a module may skip the QNode and call an engine.
+        stream: Our device's own random numbers, if it was given a seed.
     """
 
     def __init__(
-        self, device: Any, wires: Sequence[Hashable] | None, shots: int | None, diff_method: str | None, noise: Any
+        self,
+        device: Any,
+        wires: Sequence[Hashable] | None,
+        shots: int | Keep | None = KEEP,
+        diff_method: Any = "best",
+        noise: Any = None,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(device, str | qp.devices.Device | None):
             raise TypeError(f"backend must be a PennyLane device or its name, not {type(device).__name__}.")
         if not isinstance(noise, Noise | qp.NoiseModel | None):
             raise TypeError(f"noise must be a pl_negsym.Noise or a qp.NoiseModel, not {type(noise).__name__}.")
+        if unknown := sorted((options or {}).keys() - OPTIONS.keys()):
+            raise TypeError(f"A backend takes shots, diff_method, noise and {', '.join(OPTIONS)}, but not {unknown}.")
         self.device = OURS if device is None else device
-        self.name: str = self.device if isinstance(self.device, str) else _short_name(self.device)
-        self.wires, self.diff_method = wires, diff_method
+        self.name: str = self.device if isinstance(self.device, str) else simulators.short_name(self.device)
+        self.wires = wires
+        self.diff_method = diff_method
         self.noise = None if isinstance(noise, Noise) and noise == Noise() else noise
-        require_state(self.name, len(wires or ()))
-        opened = self._opened(seeded=False)
-        self.shots: int | None = opened.shots.total_shots if shots is None else check_count("shots", shots, 1)
+        self.options = {name: value for name, value in (options or {}).items() if value not in (None, OPTIONS[name])}
+        simulators.require_state(self.name, len(wires or ()))
+        opened = self._opened(seed=0)
+        if shots is KEEP:
+            shots = total_shots(opened.shots)
+        self.shots: int | None = None if shots is None else check_count("shots", shots, 1)
+        self.is_ours = type(opened) is NegsymQubit
+        self.stream: Stream | None = opened.stream if self.is_ours else None
         self._check(opened)
-        config = qp.devices.ExecutionConfig(gradient_method="backprop")
-        plain = diff_method in ("best", "backprop")
-        self.backprop = plain and not self.shots and opened.supports_derivatives(config)
-        sampled = bool(self.shots) and diff_method == "parameter-shift"
-        self.direct = self.name == OURS and (plain or sampled) and not isinstance(noise, qp.NoiseModel)
+        self.backprop = self._backpropagates(opened)
+        self.shifts_plainly = diff_method in _PARAMETER_SHIFT and "gradient_kwargs" not in self.options
+        sampled = bool(self.shots) and self.shifts_plainly
+        has_rules = isinstance(noise, qp.NoiseModel)
+        self.direct = self.is_ours and (self.backprop or sampled) and not has_rules and not self.options
+
+    def replace(self, device: Any = KEEP, **settings: Any) -> "Backend":
+        """This backend with another device, `shots`, `diff_method`, `noise` or some of `OPTIONS`."""
+        given = {name: value for name, value in settings.items() if value is not KEEP}
+        kept = {"shots": self.shots or KEEP, "diff_method": self.diff_method, "noise": self.noise, **self.options}
+        if given.get("diff_method", self.diff_method) != self.diff_method:
+            kept = without_gradient_options(kept)
+        if device is KEEP:
+            device, kept["shots"] = self.device, self.shots
+        merged = kept | given
+        return Backend(device, self.wires, merged.pop("shots"), merged.pop("diff_method"), merged.pop("noise"), merged)
 
     def _check(self, opened: Any) -> None:
         if opened.wires and self.wires and len(opened.wires) < len(self.wires):
@@ -126,76 +152,182 @@ class Backend:
                 "Choose a larger device, or a smaller model."
             )
         if self.shots and self.diff_method in ("backprop", "adjoint"):
-            raise ValueError(f"diff_method={self.diff_method!r} cannot work with shots. Use 'parameter-shift'.")
+            raise ValueError(
+                f"diff_method={self.diff_method!r} cannot work with shots. Pass diff_method='parameter-shift'."
+            )
         if self.name == "qiskit.remote" and not self.shots:
             raise ValueError("Hardware gives no exact expectations. Pass shots=, such as shots=1024.")
-        qp.QNode(lambda: None, opened, diff_method=self.diff_method)
+        try:
+            qp.QNode(lambda: None, opened, diff_method=self.diff_method, **self.options)
+        except qp.exceptions.QuantumFunctionError as error:
+            error.add_note(f"Pass diff_method='best' to let {self.name} choose.")
+            raise
         if self.noise is not None:
-            with qp.QueuingManager.stop_recording():
-                wire = opened.wires[0] if opened.wires else 0
-                probe = qp.tape.QuantumScript([qp.BitFlip(0.5, wire)], [qp.expval(qp.Z(wire))], shots=self.shots)
+            wire = opened.wires[0] if opened.wires else 0
             try:
-                opened.preprocess_transforms(opened.setup_execution_config(circuit=probe))([probe])
+                with unrecorded():
+                    probe = qp.tape.QuantumScript([qp.BitFlip(0.5, wire)], [qp.expval(qp.Z(wire))], shots=self.shots)
+                    opened.preprocess_transforms(opened.setup_execution_config(circuit=probe))([probe])
             except DeviceError as error:
                 raise DeviceError(
-                    f"{self.name} cannot apply noise. Use backend='default.mixed', or leave noise out."
+                    f"{self.name} cannot apply noise. Use backend='default.mixed', or pass noise=None."
                 ) from error
+
+    def _backpropagates(self, opened: Any, tape: Any = None) -> bool:
+        if self.shots or self.diff_method not in ("best", "backprop"):
+            return False
+        return opened.supports_derivatives(qp.devices.ExecutionConfig(gradient_method="backprop"), tape)
 
     @property
     def layer_noise(self) -> Noise | None:
         """The noise that a template applies after each layer."""
         return self.noise if isinstance(self.noise, Noise) else None
 
-    def _opened(self, *, seeded: bool) -> Any:
-        if not isinstance(self.device, str):
-            return self.device
-        if seeded and self.name in _SIMULATORS:
-            return _open(self.name, self.wires, **{_SIMULATORS[self.name][1]: int(torch.randint(2**31, ()))})
-        return _open(self.name, self.wires)
+    def _opened(self, seed: int) -> Any:
+        return simulators.open_device(self.name, self.wires, seed) if isinstance(self.device, str) else self.device
 
-    def qnode(self, circuit: Callable[..., Any], transforms: Sequence[Any] = (), **options: Any) -> Any:
-        """`circuit` as a QNode on this backend, with its shots and noise. `options` go to `qp.QNode`."""
-        options = {"diff_method": self.diff_method, "cache": False, **options}
-        qnode = qp.QNode(circuit, self._opened(seeded=bool(self.shots)), shots=self.shots, **options)
+    def qnode(self, circuit: Callable[..., Any], transforms: Sequence[Any] = ()) -> Any:
+        """`circuit` as a QNode on this backend, with its shots and noise, after a user's `transforms`."""
+        opened = self._opened(seed=draw_seed() if self.shots and not self.is_ours else 0)
+        qnode = qp.QNode(circuit, opened, diff_method=self.diff_method, shots=self.shots, cache=False, **self.options)
+        pipeline = qnode.compile_pipeline
+        if not (self.is_ours and self.backprop and not transforms and not isinstance(self.noise, qp.NoiseModel)):
+            pipeline.add_transform(expand_templates)
         for transform in transforms:
-            qnode = transform(qnode)
+            pipeline.append(transform)
+        if self.noise is not None or not self.is_ours:
+            pipeline.add_transform(name_measured_wires, opened.wires)
         if isinstance(self.noise, qp.NoiseModel):
-            return qp.add_noise(expand_templates(qnode), self.noise)
-        return readout_error(qnode, self.noise.readout) if self.noise and self.noise.readout else qnode
+            pipeline.add_transform(apply_noise_model, self.noise)
+        elif self.noise and self.noise.readout:
+            pipeline.add_transform(readout_error, self.noise.readout)
+        if self.shots and not simulators.samples_shot_by_shot(self.name):
+            pipeline.add_transform(samples_from_counts)
+        return qnode
 
-    def run(self, circuit: Callable[..., Any], *args: Tensor, rows: int = 1, transforms: Sequence[Any] = ()) -> Tensor:
-        """Run `circuit(*args)`, differentiably. Derivatives up to the second are right on every device.
+    def _execution_options(self, order: int) -> dict[str, Any]:
+        """The arguments of `qp.execute` for results that can be differentiated `order` times."""
+        options = without_gradient_options(self.options)
+        if order == 0:
+            return options | {"diff_method": None}
+        method, kwargs = self.diff_method, self.options.get("gradient_kwargs", {})
+        if order == 1:
+            options = dict(self.options)
+        elif method not in _PARAMETER_SHIFT:  # the only method with right higher derivatives
+            kwargs = {}
+        method = method if order == 1 else "parameter-shift"
+        if method in _PARAMETER_SHIFT and (self.shots or order > 1):
+            kwargs = {"fallback_fn": derivatives.refuse_finite_differences} | kwargs
+        if method in _FINITE_DIFFERENCES and self.shots and "h" not in kwargs:
+            raise ValueError(
+                "With shots, finite differences need a large step, or the gradient is all noise. "
+                "Pass gradient_kwargs={'h': 0.2}, or use diff_method='parameter-shift'."
+            )
+        return options | {
+            "diff_method": method,
+            "gradient_kwargs": with_seeded_sampler(method, kwargs),
+            "max_diff": order,
+        }
 
-        One measurement keeps its shape; several are joined as (rows, values). The result has the dtype and
-        the device of the last argument, unless it holds integer samples.
+    def _execute(self, tape: Any, opened: Any) -> Any:
+        """A tape's results, with right derivatives. Where no gradient is wanted, the device computes none."""
+        (tape,), _ = expand_products(tape)
+        backprop = self._backpropagates(opened, tape)
+        is_trained = any(map(derivatives.is_trained, tape.operations))
+        kept_states = 2 * len(tape.operations) if backprop and is_trained else 0
+        simulators.require_state(self.name, len(tape.wires), simulators.WORKING_COPIES + kept_states)
+        if backprop:
+            if "gradient_kwargs" in self.options:
+                raise ValueError("gradient_kwargs do nothing under backprop. Name the diff_method that they are for.")
+            steps = qp.CompilePipeline()
+            if self.name == "default.mixed" and is_trained:
+                steps.add_transform(derivatives.probs_from_density_matrix)
+            options = {"cache": False, "transform_program": steps, **self.options}
+            return qp.execute([tape], opened, self.diff_method, "torch", **options)[0]
+        if not can_branch():
+            raise RuntimeError(
+                "torch.func works only with backprop. Use the default backend without shots, or torch.autograd.grad."
+            )
+        steps = qp.CompilePipeline(derivatives.weigh_terms_in_torch)
+        if any(op.batch_size for op in tape.operations if derivatives.is_trained(op)):
+            steps.add_transform(qp.transforms.broadcast_expand)  # parameter shift cannot take such a batch whole
+        steps.add_transform(derivatives.prepare_smoothly)
+        if self.name == "default.qubit" and not self.shots:
+            steps.add_transform(derivatives.one_angle_each)
+        tapes, finish = steps([tape])
+        return finish([self._differentiable(each, opened) for each in tapes])[0]
+
+    def _differentiable(self, tape: Any, opened: Any) -> Any:
+        parameters = tape.get_parameters(trainable_only=False)
+        trained = [index for index, value in enumerate(parameters) if isinstance(value, Tensor) and value.requires_grad]
+
+        def execute(order: int, *values: Tensor) -> Sequence[Any]:
+            bound = tape.bind_new_parameters(values, trained) if values else tape
+            bound.trainable_params = trained if order else []
+            with derivatives.DoublePrecision():
+                device = derivatives.with_array_results(opened) if order > 1 else opened
+                (result,) = qp.execute(
+                    [bound], device, interface="torch", cache=False, **self._execution_options(order)
+                )
+            return result if len(tape.measurements) > 1 else [result]
+
+        if trained and torch.is_grad_enabled():
+            results = derivatives.differentiable(execute, [gates.in_double(parameters[index]) for index in trained])
+        else:
+            results = execute(0)
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def run(
+        self, circuit: Callable[..., Any], *args: Tensor, rows: int | None = None, transforms: Sequence[Any] = ()
+    ) -> Tensor:
+        """Run `circuit(*args)`, differentiably, and flatten and join its measurements.
+
+        The result is (values,) or, for a circuit that takes a batch of so many `rows`, (rows, values). It has the
+        precision and the device of the last argument, unless it holds integer samples.
         """
-        like = args[-1]
-        if self.name != OURS:
+        last = args[-1]
+        if not self.is_ours:
             args = tuple(arg.to("cpu", torch.float64 if arg.is_floating_point() else None) for arg in args)
+        batch = rows
 
-        def call(*args: Tensor, **options: Any) -> Tensor:
-            qnode = self.qnode(circuit, transforms, interface="torch", **options)
-            if not (self.name == OURS and self.backprop):
-                qnode = _guard(qnode if self.name == OURS else expand_templates(qnode), self.name, self.backprop)
-            result = qnode(*args)
-            if isinstance(result, tuple | list):
-                return torch.cat([torch.as_tensor(part).reshape(rows, -1) for part in result], -1)
-            return torch.as_tensor(result)
+        def measured(*args: Tensor) -> Any:
+            measurements = qp.pytrees.flatten(circuit(*args), lambda leaf: isinstance(leaf, MeasurementProcess))[0]
+            if any(isinstance(mp, qp.measurements.CountsMP) for mp in measurements):
+                raise TypeError("A module gives tensors, and qp.counts gives a dict. Measure qp.probs or qp.sample.")
+            return measurements
 
-        with precision(like.dtype):
-            result = call(*args) if self.backprop else differentiate(call, args, like.dtype)
-        return result.to(like.device, like.dtype if result.is_floating_point() else None)
+        @qp.transform
+        def execute(tape: Any) -> Any:
+            nonlocal batch
+            if rows is not None and not transforms:
+                batch = gates.batch_size(tape.operations)
+            result = self._execute(tape, qnode.device)
+            return [], lambda _: result
+
+        with unrecorded(), drawing_from(self.stream), nullcontext() if self.is_ours else derivatives.DoublePrecision():
+            qnode = self.qnode(measured, transforms)
+            parts = [gates.as_tensor(part) for part in qp.pytrees.flatten(execute(qnode)(*args))[0]]
+        if batch not in (None, rows):
+            raise ValueError(
+                f"The circuit got {rows} rows, but made a batch of {batch}. With broadcast=True, index features as "
+                "x[..., k], not x[k]."
+            )
+        values = torch.cat([part.reshape(batch or 1, -1) for part in parts], 1)
+        values = values[0] if rows is None else values.expand(rows, -1)
+        return values.to(last.device, result_dtype(values, last.dtype) if values.dtype != torch.long else None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        opened = self.device
-        if not isinstance(opened, str) and self.name.startswith("lightning."):  # its state cannot be pickled
-            opened = functools.partial(_open, self.name, opened.wires, c_dtype=opened.c_dtype)
-        return _restore, (cloudpickle.dumps((opened, self.wires, self.shots, self.diff_method, self.noise)),)
+        settings = self.device, self.wires, self.shots, self.diff_method, self.noise, self.options
+        return _restore, (simulators.pickled(settings),)
 
 
 def _restore(pickled: bytes) -> Backend:
-    device, *settings = cloudpickle.loads(pickled)
-    return Backend(device() if isinstance(device, functools.partial) else device, *settings)
+    return Backend(*cloudpickle.loads(pickled))
+
+
+def result_dtype(values: Tensor, real: torch.dtype) -> torch.dtype:
+    """`real`, or its complex twin if `values` are complex."""
+    return real.to_complex() if values.is_complex() else real

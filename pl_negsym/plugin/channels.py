@@ -6,6 +6,8 @@ from typing import Any
 import pennylane as qp
 
 from pl_negsym.engines.noise import Noise
+from pl_negsym.plugin.queuing import unrecorded
+from pl_negsym.plugin.transforms import only_result
 
 
 def layer_noise(noise: Noise | None, wires: Iterable[Hashable]) -> list[Any]:
@@ -27,6 +29,8 @@ def readout_error(tape: Any, probability: float) -> Any:
 
     A depolarising channel of 3p/2 just before the measurement does so in whichever basis it is made.
     """
-    with qp.QueuingManager.stop_recording():
+    if any(isinstance(op, qp.ops.MidMeasure) for op in tape.operations):
+        raise ValueError("Readout error is not applied to mid-circuit measurements. Use qp.defer_measurements first.")
+    with unrecorded():
         errors = [qp.DepolarizingChannel(1.5 * probability, wires=wire) for wire in tape.wires]
-    return [tape.copy(operations=[*tape.operations, *errors])], lambda results: results[0]
+    return [tape.copy(operations=[*tape.operations, *errors])], only_result

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.engines.paths import HADAMARD, PAULIS
+from pl_negsym.plugin.queuing import unrecorded
 
 Item = TypeVar("Item")
 
@@ -66,7 +67,7 @@ def elementary(operations: Iterable[Any]) -> Iterator[Any]:
                 raise Unsupported.gate(op, "is not unitary")
             yield op
         elif op.has_decomposition and not isinstance(op, qp.StatePrep | qp.QubitUnitary):
-            with qp.QueuingManager.stop_recording():
+            with unrecorded():
                 parts = op.decomposition()
             if op.has_matrix and not isinstance(op, qp.ops.Prod) and any(len(p.wires) > 1 for p in parts):
                 raise Unsupported.gate(op, "entangles more than two wires")
@@ -117,6 +118,12 @@ def as_tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
 
 
+def in_double(value: Any) -> Any:
+    """A parameter of any interface in double precision, with its gradient."""
+    wider = {"float32": "float64", "complex64": "complex128"}.get(qp.math.get_dtype_name(value))
+    return value if wider is None else qp.math.cast(value, wider)
+
+
 def stack(values: Sequence[Any]) -> Tensor:
     """Tensors, arrays or numbers of one shape as one CPU tensor."""
     if not any(isinstance(value, Tensor) for value in values):
@@ -133,7 +140,7 @@ def _fixed_matrix(gate: Any) -> Any:
 @functools.cache
 def _spectrum(gate: Any, n_wires: int) -> tuple[Any, Any]:
     """The eigenvalues of a rotation's generator, and their projectors as rows."""
-    with qp.QueuingManager.stop_recording():
+    with unrecorded():
         generator = qp.matrix(gate(0.0, range(n_wires)).generator(), range(n_wires))
     values, vectors = np.linalg.eigh(generator.astype(complex))
     return values, np.einsum("ak,bk->kab", vectors, vectors.conj()).reshape(len(values), -1)

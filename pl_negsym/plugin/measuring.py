@@ -158,7 +158,7 @@ def _statistic(mp: Any, outcomes: Any) -> Any:
     if isinstance(mp, kinds.CountsMP):
         return [_counts(mp, row) for row in outcomes]
     if isinstance(mp, kinds.SampleMP):
-        return outcomes if mp.obs is not None else outcomes.astype(np.int64)
+        return outcomes.astype(mp.numeric_type)
     rows, shots, width = outcomes.shape
     require_memory(8 * rows * 2**width, f"probs on {width} wires", _FEW_WIRES)
     numbers = outcomes @ 2 ** np.arange(width)[::-1]

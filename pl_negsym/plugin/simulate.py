@@ -66,7 +66,7 @@ def _best_engine(tape: Any, rows: int) -> Engine:
     return min(engines, key=lambda engine: engine.work(rows))
 
 
-def simulate(tape: Any, max_state_wires: int) -> Any:
+def simulate(tape: Any, max_state_wires: int, postselect_mode: str | None = None) -> Any:
     """The tape's results, in PennyLane's layout: float64 tensors if it holds any tensor, else NumPy."""
     tensors = [value for op in [*tape.operations, *tape.observables] for value in getattr(op, "data", ())]
     tensors = [value for value in tensors if isinstance(value, Tensor)]
@@ -87,13 +87,13 @@ def simulate(tape: Any, max_state_wires: int) -> Any:
         engine = _best_engine(tape, len(rows))
     except Unsupported as reason:
         if full.available:
-            return full.run("torch" if tensors else "numpy")
+            return full.run("torch" if tensors else "numpy", postselect_mode)
         raise DeviceError(
             f"This circuit is not supported on negsym.qubit at {len(tape.wires)} wires: {reason}. "
             f"Use {'default.mixed' if full.mixed else 'lightning.qubit, or default.tensor for a wide circuit'}."
         ) from None
     if full.available and (full.work(len(rows)) < engine.work(len(rows)) or engine.memory(1) > memory_limit()):
-        return full.run("torch" if tensors else "numpy")
+        return full.run("torch" if tensors else "numpy", postselect_mode)
     if not tape.shots:
         return pack(measuring.exact(engine, tape.measurements, tape.wires, rows))
     entries = [pack(entry) for entry in measuring.sampled(engine, tape.measurements, tape.wires, rows, tape.shots)]

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral, Number
 from typing import Any, NamedTuple
 
@@ -9,6 +10,9 @@ import numpy as np
 import torch
 
 Replace = Callable[[str, Any], Any]
+Style = Callable[[np.ndarray], Any]  # turns bits into one kind of array
+
+_INPUT_TYPES = ("float64", "int64", "float32", "bool", "uint8")
 
 
 def is_weight(value: Any) -> bool:
@@ -71,10 +75,12 @@ class Call(NamedTuple):
         self.replaced(lambda _, value: found.append(value))
         return found
 
-    def input_styles(self) -> list[Callable[[np.ndarray], Any]]:
-        """Ways to hand over bits, the likeliest first. Floats and integers, in NumPy and in torch."""
+    def input_styles(self) -> dict[str, Style]:
+        """Ways to hand over bits, the likeliest first: each common type in NumPy and in torch, and a list."""
         tensors = [value for value in self.leaves() if isinstance(value, torch.Tensor)]
         original = tensors[0] if tensors else torch.zeros((), dtype=torch.float64)
-        in_numpy = [lambda x: x.astype(float), lambda x: x.astype(int)]
-        in_torch = [lambda x: like(x, original), lambda x: torch.tensor(x).float(), lambda x: torch.tensor(x).long()]
-        return [*in_torch, *in_numpy] if tensors else [*in_numpy, *in_torch]
+        in_numpy: dict[str, Style] = {f"numpy {name}": partial(np.array, dtype=name) for name in _INPUT_TYPES}
+        in_torch: dict[str, Style] = {"torch float": partial(like, original=original)}
+        in_torch |= {f"torch {name}": partial(torch.tensor, dtype=getattr(torch, name)) for name in _INPUT_TYPES[1:]}
+        arrays = in_torch | in_numpy if tensors else in_numpy | in_torch
+        return arrays | {"list int": lambda x: x.astype(int).tolist()}

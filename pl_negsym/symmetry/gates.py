@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import pennylane as qp
 
-from pl_negsym.symmetry.symbols import Unprovable
+from pl_negsym.plugin.queuing import unrecorded
+from pl_negsym.symmetry.symbols import Unprovable, basis_bit
 
 Word = tuple[tuple[Hashable, str], ...]
 
@@ -76,7 +77,8 @@ def _lower(op: Any, used: set[Hashable], strengths: list[Any]) -> Iterator[Rotat
     elif kind is qp.PauliRot:
         yield Rotation(_word(wires, op.hyperparameters["pauli_word"]), op.data[0])
     elif kind in (qp.BasisState, qp.BasisEmbedding) and used.isdisjoint(wires):
-        yield from (Rotation(((wire, "X"),), pi * bit) for wire, bit in zip(wires, op.data[0].tolist(), strict=True))
+        bits = map(basis_bit, op.data[0].tolist())
+        yield from (Rotation(((wire, "X"),), pi * bit) for wire, bit in zip(wires, bits, strict=True))
     elif kind in _PAULI_CHANNELS:
         strengths.extend(op.data)
     elif kind in _IDLE:
@@ -110,7 +112,7 @@ def lower(tape: qp.tape.QuantumScript) -> Circuit:
     [Rotation(word=((0, 'X'), ('a', 'X')), angle=0.3)]
     """
     circuit, used = Circuit([], [], []), set[Hashable]()
-    with qp.QueuingManager.stop_recording():
+    with unrecorded():
         for op in tape.operations:
             circuit.rotations.extend(_lower(op, used, circuit.factors))
     for measurement in tape.measurements:

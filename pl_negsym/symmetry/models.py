@@ -12,13 +12,14 @@ from torch import nn
 
 from pl_negsym.nn.qnn import QNN
 from pl_negsym.nn.quantum import QuantumModule
+from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.symmetry.calls import Call
 from pl_negsym.symmetry.proof import Proof
 from pl_negsym.symmetry.report import Evidence, Report
 from pl_negsym.symmetry.sampling import sample
 from pl_negsym.symmetry.symbols import Unprovable
 from pl_negsym.symmetry.tracer import trace
-from pl_negsym.training.harness import module_mode
+from pl_negsym.training.modes import evaluation_mode
 
 _CIRCUIT_REMEDY = "measure more wires or other Paulis, or add layers with trainable rotations about other axes."
 
@@ -76,7 +77,7 @@ def _qnn_remedy(qnn: QNN, basis: str | None) -> str:
 def _qnn_evidence(qnn: QNN, basis: str | None) -> Evidence:
     """All outputs have the same gates, so one proof serves."""
     args = (qnn.weights[0], *([] if qnn.bias is None else [qnn.bias[0]]))
-    circuit, weights = trace(Call(qnn.qnode, args, {"basis": basis}), qnn.in_features, replay=False)
+    circuit, weights, _ = trace(Call(qnn.qnode, args, {"basis": basis}), qnn.in_features, own=True)
     return Evidence(Proof(circuit, qnn.in_features), _qnn_remedy(qnn, basis), weights, qnn.out_features)
 
 
@@ -88,14 +89,17 @@ def _prove(call: Call, owner: Any, n_bits: int) -> Evidence:
             return _qnn_evidence(owner, call._replace(function=_basis)(None))
         if bare and function in (owner, owner.forward):
             return _qnn_evidence(owner, None)
-    batch = False
+    batch, dtype = False, None
     if isinstance(function, QuantumModule) and bare and _is_plain(function, QuantumModule, *methods):
-        call = Call(function.qnode, (), {name: getattr(function, name) for name in function.weight_names})
-        batch = function.broadcast
+        qnode = function.qnode
+        qnode.func = lambda x, **weights: function.call_circuit(function.circuit, x, weights)
+        qnode.func.__module__ = (function._user.function if function._user else type(function)).__module__
+        call = Call(qnode, (), {name: getattr(function, name) for name in function.weight_names})
+        batch, dtype = function.broadcast, next(function.parameters(), torch.empty(0)).dtype
     if not isinstance(call.function, qp.QNode):
         raise Unprovable("it is not a QNode, a QNN or a QuantumModule on its own")
-    circuit, weights = trace(call, n_bits, batch=batch)
-    return Evidence(Proof(circuit, n_bits), _CIRCUIT_REMEDY, weights)
+    circuit, weights, unsafe_types = trace(call, n_bits, batch=batch, dtype=dtype)
+    return Evidence(Proof(circuit, n_bits), _CIRCUIT_REMEDY, weights, unsafe_types=unsafe_types)
 
 
 def audit(model: Callable[..., Any], n_bits: int | None = None, *, args: Sequence[Any] = ()) -> Report:
@@ -122,12 +126,13 @@ def audit(model: Callable[..., Any], n_bits: int | None = None, *, args: Sequenc
     owner = getattr(call.function, "__self__", call.function)
     n_bits = _width(owner, n_bits)
     try:
-        return Report(_prove(call, owner, n_bits))
+        with unrecorded():
+            return Report(_prove(call, owner, n_bits))
     except Unprovable as refusal:
         reason = str(refusal)
     module = owner if isinstance(owner, nn.Module) else None
     try:
-        with nullcontext() if module is None else module_mode(module, training=False):
+        with unrecorded(), nullcontext() if module is None else evaluation_mode(module):
             samples = sample(call, n_bits, module)
     except Exception as error:
         error.add_note(f"audit ran the model on {n_bits} bits, because {reason}. Check n_bits and args.")

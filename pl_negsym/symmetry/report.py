@@ -35,6 +35,7 @@ class Evidence(NamedTuple):
     weights: dict[str, NDArray[np.int64]]
     copies: int | None = None
     reason: str | None = None
+    unsafe_types: tuple[str, ...] = ()
 
 
 def _array(values: Any) -> NDArray:
@@ -87,6 +88,8 @@ class Report:
         proved: True if all that it found holds for every input and every value of the weights. False if it
             only sampled.
         reason: Why there is no proof, or `None`.
+        unsafe_types: Types of input, such as `"uint8"`, in which the circuit's own arithmetic may overflow. It
+            then is another function, of which nothing is claimed.
     """
 
     def __init__(self, evidence: Evidence, output: int | None = None) -> None:
@@ -95,6 +98,7 @@ class Report:
         self._copies = evidence.copies if output is None else None
         self._group = Flips.common_to(self._groups) if len(self._groups) > 1 else self._groups[0]
         self.n_bits, self.proved, self.reason = self._group.n_bits, evidence.reason is None, evidence.reason
+        self.unsafe_types = evidence.unsafe_types
 
     @property
     def negation(self) -> str:
@@ -149,6 +153,11 @@ class Report:
 
     def _classes(self, x: Any, y: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each row's class of indistinguishable inputs, and its label, as numbers."""
+        if (name := _array(x).dtype.name) in self.unsafe_types:
+            raise TypeError(
+                f"x holds {name}, in which this circuit's arithmetic may give other angles than it does on numbers. "
+                "Convert x to floats, here and for the circuit."
+            )
         x, y = _bits("x", x), _array(y)
         if x.ndim < 2 or not len(x) or x[0].size != self.n_bits or y.shape not in ((len(x),), (len(x), 1)):
             raise ValueError(
@@ -203,6 +212,9 @@ class Report:
             yield f"Sampled {self._source.method} ({size})."
         else:
             yield f"Proved from the gates, for all weights ({size})."
+        if self.unsafe_types:
+            types = ", ".join(self.unsafe_types)
+            yield f"That is for bits as floats or int64. In {types}, the circuit's arithmetic may give other angles."
         kinds = Counter(group.negation for group in groups)
         if self.constant and self.negation != "zero":
             yield "The output does not depend on the input."

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from pl_negsym.engines.limits import SizeError
-from pl_negsym.plugin.backend import require_state
+from pl_negsym.plugin.simulators import require_state
 from pl_negsym.symmetry.calls import Call, is_weight, like
 from pl_negsym.symmetry.flips import SIGN, Flips, pack
 
@@ -103,7 +103,7 @@ def _require_state(call: Call, x: Any) -> None:
 
 def _first_runner(call: Call, module: torch.nn.Module | None, rows: NDArray) -> _Runner:
     """Find the form of input that the model takes. If it takes none, its first error is the one to see."""
-    styles = call.input_styles()
+    styles = list(call.input_styles().values())
     if module is not None:
         weights = [p for p in module.parameters() if p.is_floating_point()]
         styles = [partial(like, original=weights[0] if weights else torch.zeros(())), *styles]

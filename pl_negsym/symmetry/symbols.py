@@ -11,24 +11,50 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
 import autoray  # type: ignore[import-untyped]
 import numpy as np
+import pennylane as qp
 import torch
 from scipy.linalg import hadamard
 from scipy.special import expit
 from torch.overrides import TorchFunctionMode
 
+from pl_negsym.symmetry.branches import is_users
+from pl_negsym.symmetry.integers import Arithmetic, Whole
+
 Coefficient = float | frozenset[int]
 OUTSIDE_WEIGHT = -1  # a value that requires a gradient, but is not among the arguments
 
+_FIRST_TICKET = 2  # 0 and 1 stand for themselves
 _MAX_TERMS = 256
 _MAX_TABULATED_TERMS = 6
 _LARGEST_NUMBER = 1e6  # beyond this, rounding could swallow a bit
-_LIBRARIES = {"autograd", "autoray", "copy", "functools", "numpy", "pennylane", "pl_negsym", "scipy", "torch"}
-_refusals: ContextVar[list[str]] = ContextVar("refusals")
+
+
+@dataclass
+class Session:
+    """What one trace has come across.
+
+    Attributes:
+        refusals: Reasons for which it is no proof.
+        arithmetic: What it has computed in the input's own type.
+        basis_bits: The symbols that it has handed to `qp.BasisState`; see `Symbol.__int__`.
+    """
+
+    refusals: list[str] = field(default_factory=list)
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    basis_bits: list["Symbol"] = field(default_factory=list)
+
+
+_session: ContextVar[Session | None] = ContextVar("session", default=None)
+
+
+def _current() -> Session:
+    return _session.get() or Session()
 
 
 class Unprovable(Exception):
@@ -36,7 +62,7 @@ class Unprovable(Exception):
 
 
 def _refuse(reason: str) -> NoReturn:
-    _refusals.get([]).append(reason)
+    _current().refusals.append(reason)
     raise Unprovable(reason)
 
 
@@ -45,8 +71,23 @@ def _note_type_test() -> None:
     frame = sys._getframe(2)
     while frame.f_back and frame.f_code.co_name in ("__instancecheck__", "is_tensor"):
         frame = frame.f_back
-    if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-        _refusals.get([]).append("it tests the type of a traced value, or uses an attribute that the tracer lacks")
+    if is_users(frame):
+        _current().refusals.append("it tests the type of a traced value, or uses an attribute that the tracer lacks")
+
+
+def _in_basis_state() -> bool:
+    """Whether the constructor of `qp.BasisState` is asking, and not a user's code."""
+    frame: Any = sys._getframe(1)
+    while frame and not is_users(frame):
+        if frame.f_code is qp.BasisState.__init__.__code__:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def basis_bit(entry: int) -> "Symbol | int":
+    """What an entry of a `qp.BasisState` stands for."""
+    return entry if entry < _FIRST_TICKET else _current().basis_bits[entry - _FIRST_TICKET]
 
 
 def _combine(operation: Callable[[float, float], float], a: Coefficient, b: Coefficient) -> Coefficient:
@@ -60,14 +101,24 @@ def _bit(values: Any) -> Any:
     return np.where((values == 0) | (values == 1), values, np.nan)
 
 
-def _binary(method: Callable[["Symbol", "Symbol"], "Symbol"]) -> Callable[["Symbol", Any], Any]:
+def _binary(
+    operation: Callable[[int, int], Any], rule: Callable[["Symbol", "Symbol"], "Symbol"], *, reflected: bool = False
+) -> Callable[["Symbol", Any], Any]:
     """An operator from its rule for two symbols. With an array it works on each entry."""
+
+    def on_symbols(a: "Symbol", b: "Symbol") -> "Symbol":
+        if reflected:
+            a, b = b, a
+        result = rule(a, b)
+        if a.whole and b.whole:
+            result.whole = _current().arithmetic.apply(operation, a.whole, b.whole)
+        return result
 
     def apply(self: "Symbol", other: Any) -> Any:
         if isinstance(other, Symbol | numbers.Number):
-            return method(self, Symbol.of(other))
-        if isinstance(other, np.ndarray | torch.Tensor):
-            return _each(lambda entry: method(self, Symbol.of(entry)), _lift(other))
+            return on_symbols(self, Symbol.of(other))
+        if isinstance(other, np.ndarray | np.bool_ | torch.Tensor):
+            return _each(lambda entry: on_symbols(self, Symbol.of(entry)), _lift(other))
         return NotImplemented
 
     return apply
@@ -97,6 +148,8 @@ class _TorchLike:
         return type(self)
 
     def astype(self, *args: Any, **kwargs: Any) -> Any:
+        if _in_basis_state():
+            return np.asarray(self).astype(*args, **kwargs)
         return _cast(self, *args, **kwargs)
 
 
@@ -106,14 +159,16 @@ class Symbol(_TorchLike):
     Attributes:
         terms: The coefficient of each product of z's, under the flip that holds those bits.
         probes: Its values on a few concrete inputs, for checking the trace against real runs.
+        whole: Bounds on it, if it is a whole number that has not yet been made a float.
     """
 
     shape, ndim = (), 0
 
-    def __init__(self, terms: dict[int, Coefficient], probes: Any) -> None:
+    def __init__(self, terms: dict[int, Coefficient], probes: Any, whole: Whole | None = None) -> None:
         if len(terms) > _MAX_TERMS:
             _refuse(f"an angle mixes more than {_MAX_TERMS} products of input bits")
         self.terms, self.probes = {bits: c for bits, c in terms.items() if c != 0}, probes
+        self.whole = whole
 
     @classmethod
     def of(cls, value: Any) -> "Symbol":
@@ -129,7 +184,8 @@ class Symbol(_TorchLike):
             return value
         if not isinstance(value, numbers.Real) or not abs(float(value)) < _LARGEST_NUMBER:
             _refuse(f"it computes with the value {value}")
-        return cls({0: frozenset([OUTSIDE_WEIGHT]) if trainable else float(value)}, float(value))
+        whole = Whole(value, value, isinstance(value, bool)) if isinstance(value, int) else None
+        return cls({0: frozenset([OUTSIDE_WEIGHT]) if trainable else float(value)}, float(value), whole)
 
     @property
     def has_bits(self) -> bool:
@@ -186,30 +242,64 @@ class Symbol(_TorchLike):
             return exponent.map(lambda v: self._number() ** v, jumps=True)
         return self.map(lambda v: v ** exponent._number())
 
-    __add__ = __radd__ = _binary(_plus)
-    __mul__ = __rmul__ = _binary(_times)
-    __sub__ = _binary(lambda a, b: a._plus(-b))
-    __rsub__ = _binary(lambda a, b: b._plus(-a))
-    __truediv__ = _binary(lambda a, b: a._times(b.map(np.reciprocal)))
-    __rtruediv__ = _binary(lambda a, b: b._times(a.map(np.reciprocal)))
-    __pow__ = _binary(_power)
-    __rpow__ = _binary(lambda a, b: b._power(a))
-    __mod__ = _binary(lambda a, b: a.map(lambda v: v % b._number(), jumps=True))
-    __xor__ = __rxor__ = _binary(lambda a, b: (a.map(_bit) + b.map(_bit)) % 2)
+    def _minus(self, other: "Symbol") -> "Symbol":
+        return self._plus(other._times(Symbol.of(-1)))
+
+    def _over(self, other: "Symbol") -> "Symbol":
+        return self._times(other.map(np.reciprocal))
+
+    def _modulo(self, other: "Symbol") -> "Symbol":
+        return self.map(lambda v: v % other._number(), jumps=True)
+
+    def _xor(self, other: "Symbol") -> "Symbol":
+        return self.map(_bit)._plus(other.map(_bit))._modulo(Symbol.of(2))
+
+    __add__ = __radd__ = _binary(operator.add, _plus)
+    __mul__ = __rmul__ = _binary(operator.mul, _times)
+    __sub__ = _binary(operator.sub, _minus)
+    __rsub__ = _binary(operator.sub, _minus, reflected=True)
+    __truediv__ = _binary(operator.truediv, _over)
+    __rtruediv__ = _binary(operator.truediv, _over, reflected=True)
+    __pow__ = _binary(operator.pow, _power)
+    __rpow__ = _binary(operator.pow, _power, reflected=True)
+    __mod__ = _binary(operator.mod, _modulo)
+    __xor__ = __rxor__ = _binary(operator.xor, _xor)
 
     def __neg__(self) -> "Symbol":
         return self * -1
 
     def __abs__(self) -> "Symbol":
-        return self.map(np.abs)
+        result = self.map(np.abs)
+        if self.whole:
+            result.whole = self.whole._replace(low=0, high=max(-self.whole.low, self.whole.high))
+        return result
 
     def _escape(self, *_: Any) -> NoReturn:
         what = "its input" if self.has_bits else "a value in args (bind settings with functools.partial)"
         _refuse(f"it branches on, compares or converts {what}")
 
-    __bool__ = __int__ = __float__ = __complex__ = __index__ = __round__ = __trunc__ = _escape
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _escape
+    __bool__ = __float__ = __complex__ = __index__ = __round__ = __trunc__ = _escape
+    __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _escape
     __repr__ = __format__ = __reduce_ex__ = _escape
+
+    # `qp.BasisState` checks that its entries are in {0, 1}, and then makes integers of them. So there a symbol
+    # passes for 0, and gives a ticket by which `basis_bit` finds it again.
+
+    def __hash__(self) -> int:
+        return 0 if _in_basis_state() else self._escape()
+
+    def __eq__(self, other: object) -> bool:
+        return _in_basis_state() or self._escape()
+
+    def __int__(self) -> int:
+        if not _in_basis_state():
+            self._escape()
+        if self.weights:
+            _refuse("a basis state depends on a weight")
+        self.map(_bit)  # refuses a symbol that can be another number
+        tickets = _current().basis_bits
+        tickets.append(self)
+        return _FIRST_TICKET + len(tickets) - 1
 
     def __deepcopy__(self, _: Any = None) -> "Symbol":
         return self
@@ -251,16 +341,21 @@ def _cast(values: Any, *targets: Any, **named: Any) -> Any:
         name = str(target).removeprefix("torch.") if isinstance(target, torch.dtype) else np.dtype(target).name
         if name in ("int32", "int64"):
             values = _mapped(np.trunc, jumps=True)(values)
-        elif name not in ("float32", "float64", "object"):
+        elif name in ("float32", "float64"):
+            values = _each(lambda entry: entry * 1.0, values)
+        elif name != "object":
             _refuse(f"it casts a traced value to {name}")
     return values
 
 
-_ELEMENTWISE = "sin cos tan tanh exp log sqrt square abs arcsin arccos arctan asin acos atan"
+_ELEMENTWISE = "sin cos tan tanh exp log sqrt arcsin arccos arctan asin acos atan"
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _mapped(getattr(np, name)) for name in _ELEMENTWISE.split()},
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow", "neg", "matmul")},
-    **dict.fromkeys(("to", "as_tensor", "tensor", "clone", "detach", "cpu", "float", "double"), _cast),
+    **dict.fromkeys(("to", "as_tensor", "tensor", "clone", "detach", "cpu"), _cast),
+    **dict.fromkeys(("float", "double"), lambda values: _cast(values, float)),
+    "square": lambda values: values * values,
+    "abs": partial(_each, lambda entry: abs(Symbol.of(entry))),
     "div": operator.truediv,
     "sigmoid": _mapped(expit),
     **dict.fromkeys(("int", "long"), lambda values: _cast(values, int)),
@@ -289,18 +384,18 @@ class _Conversions(TorchFunctionMode):
 
 
 @contextmanager
-def tracing() -> Iterator[None]:
+def tracing() -> Iterator[Session]:
     """Raise `Unprovable` if the block fails or reads a symbol's value, even where it catches the refusal."""
-    refusals: list[str] = []
-    token = _refusals.set(refusals)
+    session = Session()
+    token = _session.set(session)
     try:
         with _Conversions(), np.errstate(all="ignore"):
-            yield
+            yield session
     except Unprovable:
         raise
     except Exception as error:
-        refusals.append(f"the tracer could not follow it ({type(error).__name__}: {str(error)[:100]})")
+        session.refusals.append(f"the tracer could not follow it ({type(error).__name__}: {str(error)[:100]})")
     finally:
-        _refusals.reset(token)
-    if refusals:
-        raise Unprovable(refusals[0])
+        _session.reset(token)
+    if session.refusals:
+        raise Unprovable(session.refusals[0])

@@ -1,9 +1,7 @@
 """Run a QNode's function on symbols, then check that real runs build the same circuit."""
 
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import itertools
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +10,13 @@ import torch
 from numpy.typing import NDArray
 
 from pl_negsym.plugin.channels import readout_error
-from pl_negsym.symmetry.calls import Call, is_weight, like
+from pl_negsym.plugin.samples import samples_from_counts
+from pl_negsym.plugin.transforms import expand_templates, name_measured_wires
+from pl_negsym.symmetry.branches import Route, following
+from pl_negsym.symmetry.calls import Call, Style, is_weight, like
 from pl_negsym.symmetry.gates import Circuit, lower
-from pl_negsym.symmetry.symbols import OUTSIDE_WEIGHT, Symbol, Symbols, Unprovable, is_symbolic, tracing
+from pl_negsym.symmetry.integers import BIT, NARROW_TYPES, Whole
+from pl_negsym.symmetry.symbols import OUTSIDE_WEIGHT, Symbol, Symbols, Unprovable, tracing
 
 _PROBES = 16
 _LEAST_REPLAYS = 3
@@ -23,35 +25,22 @@ _REWRITES = (
     *("broadcast_expand", "cancel_inverses", "commute_controlled", "decompose", "merge_rotations"),
     *("remove_barrier", "split_non_commuting", "split_to_single_terms"),
 )
+_OURS = (expand_templates, name_measured_wires, samples_from_counts, readout_error)
 # Those keep the results. Readout error is a Pauli channel.
-_HARMLESS = [t.tape_transform for t in (readout_error, *(getattr(qp.transforms, name) for name in _REWRITES))]
-_patching = threading.RLock()
+_HARMLESS = [t.tape_transform for t in (*_OURS, *(getattr(qp.transforms, name) for name in _REWRITES))]
 
 
 class Trace(NamedTuple):
-    """A circuit with symbolic angles, and for each argument the numbers of its weights, in its shape."""
+    """A circuit with symbolic angles.
+
+    Attributes:
+        weights: For each argument, the numbers of its weights, in its shape.
+        unsafe_types: Types of input in which the circuit's arithmetic may give other angles.
+    """
 
     circuit: Circuit
     weights: dict[str, NDArray[np.int64]]
-
-
-@contextmanager
-def _symbolic_basis_states() -> Iterator[None]:
-    """`BasisState` reads its bits to validate them, and offers no hook. Real runs still validate them."""
-    with _patching:
-        original = qp.BasisState.__init__
-
-        def build(self: Any, state: Any, wires: Any, **options: Any) -> None:
-            if is_symbolic(state):
-                qp.operation.Operation.__init__(self, np.array(state, dtype=object), wires=wires)
-            else:
-                original(self, state, wires, **options)
-
-        qp.BasisState.__init__ = build
-        try:
-            yield
-        finally:
-            qp.BasisState.__init__ = original
+    unsafe_types: tuple[str, ...]
 
 
 def _check_qnode(qnode: qp.QNode) -> None:
@@ -65,19 +54,26 @@ def _check_qnode(qnode: qp.QNode) -> None:
             raise Unprovable(f"the proof does not cover the transform {name}")
 
 
-def _record(call: Call, x: Any) -> Circuit:
+def _record(call: Call, x: Any) -> qp.tape.QuantumScript:
     with qp.queuing.AnnotatedQueue() as queue:
         returned = call(x)
     tape = qp.tape.QuantumScript.from_queue(queue)
     returned = list(returned) if isinstance(returned, list | tuple | np.ndarray) else [returned]
     if not returned or list(map(id, returned)) != list(map(id, tape.measurements)):
         raise Unprovable("it does not return its measurements as they were made")
-    return lower(tape)
+    return tape
 
 
-def _symbols(terms: list[dict], probes: NDArray, shape: tuple[int, ...]) -> Any:
+def _follow(call: Call, x: Any) -> tuple[Circuit, Route]:
+    """The gates for this input, and the way by which the user's code comes to them."""
+    with following(call.function) as route:
+        circuit = lower(_record(call, x))
+    return circuit, route
+
+
+def _symbols(terms: list[dict], probes: NDArray, shape: tuple[int, ...], whole: Whole | None = None) -> Any:
     array = np.empty(len(terms), object)
-    array[:] = [Symbol(*pair) for pair in zip(terms, probes.reshape(_PROBES, -1).T, strict=True)]
+    array[:] = [Symbol(*pair, whole) for pair in zip(terms, probes.reshape(_PROBES, -1).T, strict=True)]
     return array.reshape(shape).view(Symbols)[()]
 
 
@@ -107,33 +103,53 @@ def _agree(traced: Circuit, real: Circuit, probe: int) -> bool:
     return True
 
 
-def _replay(call: Call, traced: Circuit, bits: NDArray, weights: dict[str, NDArray]) -> None:
-    """Symbols cannot notice tests of type or identity, randomness or state. Real runs show those."""
-    styles = call.input_styles()
-    wanted, runs = max(_LEAST_REPLAYS, _REPLAYED_GATES // (len(traced.rotations) + 20)), 0
-    # Each pair of a probe and a style, in an order that varies both from the start.
-    for probe, style in ((n % _PROBES, styles[n % len(styles)]) for n in range(_PROBES * len(styles))):
+def _replay(
+    call: Call, traced: Circuit, route: Route, styles: dict[str, Style], bits: NDArray, weights: dict[str, NDArray]
+) -> set[str]:
+    """Symbols cannot notice every test of type or identity, nor a function's own state. Real runs show those.
+
+    Every style of input runs at least once, and must take the traced `route`. Returns the `NARROW_TYPES` in which it
+    came to other angles, as when NumPy takes the cosine of a byte in float16.
+    """
+    wanted = max(_LEAST_REPLAYS, _REPLAYED_GATES // (len(traced.rotations) + 20))
+    runs = 0
+    unsafe_types = set()
+    for lap, (index, name) in itertools.product(range(_PROBES), enumerate(styles)):
+        if lap and runs >= wanted:
+            break
+        probe = (lap + index) % _PROBES  # each pair once, in an order that varies both from the start
         concrete = call.replaced(lambda name, value: like(weights[name][probe], value))  # noqa: B023
+        x = styles[name](bits[probe])
         try:
-            with warnings.catch_warnings(action="ignore"):  # they may be about a style that the user never passes
-                real = _record(concrete, style(bits[probe]))
+            real, real_route = (lower(_record(concrete, x)), route) if lap else _follow(concrete, x)
         except Unprovable:
             raise
         except Exception:
             continue  # the function does not take this style of input
-        if not _agree(traced, real, probe):
+        if real_route.steps != route.steps:
+            raise Unprovable("it tests the type of its input, or takes another branch at each call")
+        type_name = name.split()[-1]
+        if _agree(traced, real, probe):
+            runs += 1
+        elif type_name in NARROW_TYPES:
+            unsafe_types.add(type_name)
+        else:
             raise Unprovable("it builds other gates for real inputs than for traced ones, or at each call")
-        if (runs := runs + 1) == wanted:
-            break
     if not runs:
         raise Unprovable("it does not run on real bits and random weights")
+    return unsafe_types
 
 
 @torch.inference_mode(False)  # also turns gradients on, by which trainable values outside args are known
-def trace(call: Call, n_bits: int, *, batch: bool = False, replay: bool = True) -> Trace:
+def trace(
+    call: Call, n_bits: int, *, batch: bool = False, dtype: torch.dtype | None = None, own: bool = False
+) -> Trace:
     """The gates of `call`, whose function is a QNode, for any bits and weights. Or raise `Unprovable`.
 
-    With `batch` its input is (1, n_bits). Only a circuit of our own can do without `replay`.
+    Args:
+        batch: Its input is (1, n_bits).
+        dtype: It only ever gets tensors of this type, as inside a module.
+        own: It is a circuit of ours, which needs no check against real runs.
     """
     qnode: Any = call.function
     _check_qnode(qnode)
@@ -153,9 +169,19 @@ def trace(call: Call, n_bits: int, *, batch: bool = False, replay: bool = True) 
 
     shape = (1, n_bits) if batch else (n_bits,)
     bits = _probe_bits(n_bits, rng).reshape(_PROBES, *shape)
-    x = _symbols([{0: 0.5, 2 << k: -0.5} for k in range(n_bits)], bits.astype(float), shape)
-    with _symbolic_basis_states(), tracing():
-        circuit = _record(call.replaced(symbolic), x)
-    if replay:
-        _replay(call, circuit, bits, probes)
-    return Trace(circuit, numbers)
+    terms = [{0: 0.5, 2 << k: -0.5} for k in range(n_bits)]
+
+    def symbolic_bits() -> Any:
+        return _symbols(terms, bits.astype(float), shape, None if dtype else BIT)
+
+    symbolic_call = call.replaced(symbolic)
+    if own:
+        with tracing():
+            return Trace(lower(_record(symbolic_call, symbolic_bits())), numbers, ())
+    with tracing() as session:
+        circuit, route = _follow(symbolic_call, symbolic_bits())
+    if route.is_random:
+        raise Unprovable("it can draw random numbers")
+    styles: dict[str, Style] = {"torch float": partial(torch.tensor, dtype=dtype)} if dtype else call.input_styles()
+    unsafe_types = session.arithmetic.unsafe_types() | _replay(call, circuit, route, styles, bits, probes)
+    return Trace(circuit, numbers, tuple(name for name in NARROW_TYPES if name in unsafe_types))

@@ -3,16 +3,20 @@
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from pl_negsym.checks import check_count
+from pl_negsym.randomness import current_generator, seeded
 
 Batch = Sequence[Tensor]
+BatchSize = int | Literal["auto"] | None
+
+_USUAL_SIZE = 32
 
 
 def count_rows(batch: Batch) -> int:
@@ -20,21 +24,42 @@ def count_rows(batch: Batch) -> int:
     return batch[0].shape[0] if batch else 1
 
 
+def _checksum(tensor: Tensor, so_far: int = 0) -> int:
+    return zlib.crc32(tensor.detach().cpu().contiguous().view(torch.uint8).numpy().data, so_far)
+
+
 class Batches:
-    """Batches on `like`'s device, from arrays that share a first axis, a Dataset, a DataLoader or `None`."""
+    """Batches from arrays that share a first axis, a Dataset, a DataLoader or `None`.
+
+    Args:
+        data: As for `fit`.
+        size: As `fit`'s `batch_size`.
+        weight: A tensor with the model's dtype and device.
+        check_targets: Raises for a last column that the loss cannot take.
+    """
 
     def __init__(
-        self, data: Any, size: int | None, like: Tensor, check_labels: Callable[[Tensor], None] | None
+        self, data: Any, size: BatchSize, weight: Tensor, check_targets: Callable[[Tensor], None] | None
     ) -> None:
-        size = None if size is None else check_count("batch_size", size, 1)
-        if isinstance(data, TensorDataset):
+        self._weight = weight
+        self._check_targets = check_targets
+        self._columns: list[Tensor] = []
+        self._source: DataLoader | Dataset | None = None
+        if type(data) is TensorDataset:  # a subclass may change the rows that it hands out
             data = data.tensors
-        elif isinstance(data, Dataset):
-            data = DataLoader(data, size or len(data), shuffle=True)  # type: ignore[arg-type]
-        self._like, self._check_labels = like, check_labels
-        self._loader = data if isinstance(data, DataLoader) else None
-        self._columns = [] if data is None or self._loader is not None else self._read(data)
-        self._size = size or count_rows(self._columns)
+        if isinstance(data, DataLoader) and size not in ("auto", None, data.batch_size):
+            raise ValueError(f"batch_size is {size}, but the DataLoader's is {data.batch_size}. Set it there alone.")
+        if isinstance(data, DataLoader | Dataset):
+            self._source = data
+            if not len(data):  # type: ignore[arg-type]
+                raise ValueError("data must hold at least one row, but it is empty.")
+        elif data is not None:
+            self._columns = self._read(data)
+        self._rows = len(data) if isinstance(data, Dataset) else count_rows(self._columns)  # type: ignore[arg-type]
+        if size is None:
+            self._size = self._rows
+        else:
+            self._size = _USUAL_SIZE if size == "auto" else check_count("batch_size", size, 1)
 
     def _read(self, data: Any) -> list[Tensor]:
         columns = [self._tensor(column) for column in (data if isinstance(data, tuple | list) else [data])]
@@ -44,31 +69,61 @@ class Batches:
                 "data must be arrays such as (x, y) with the same number of rows, at least one, "
                 f"but their lengths are {lengths[:5]}."
             )
-        if self._check_labels:
-            self._check_labels(columns[-1])
+        if self._check_targets:
+            self._check_targets(columns[-1])
         return columns
 
     def _tensor(self, column: Any) -> Tensor:
         if isinstance(column, Tensor):
-            return column.to(self._like.device)
+            # Autograd cannot keep a tensor that was made under `torch.inference_mode`.
+            return column.to(self._weight.device, copy=column.is_inference())
         tensor = torch.from_numpy(np.array(column))
-        return tensor.to(self._like.device, self._like.dtype if tensor.is_floating_point() else None)
+        return tensor.to(self._weight.device, self._weight.dtype if tensor.is_floating_point() else None)
 
     def __len__(self) -> int:
-        return len(self._loader) if self._loader is not None else math.ceil(count_rows(self._columns) / self._size)
+        return len(self._source) if isinstance(self._source, DataLoader) else math.ceil(self._rows / self._size)
+
+    def _loader(self, shuffle: bool) -> DataLoader:
+        assert self._source is not None
+        if isinstance(self._source, DataLoader):
+            return self._source
+        order = None
+        if shuffle and not isinstance(self._source, IterableDataset):
+            order = torch.randperm(self._rows, generator=current_generator()).tolist()
+        # Without a generator of its own, a loader would take a seed from the global one, even to score.
+        return DataLoader(self._source, self._size, sampler=order, generator=torch.Generator())
 
     def epoch(self, *, shuffle: bool) -> Iterator[Batch]:
-        if self._loader is not None:
-            yield from map(self._read, self._loader)
+        if self._source is not None:
+            yield from map(self._read, self._loader(shuffle))
         elif len(self) == 1:
             yield self._columns
         elif shuffle:
-            for rows in torch.randperm(count_rows(self._columns)).to(self._like.device).split(self._size):
+            order = torch.randperm(self._rows, generator=current_generator())
+            for rows in order.to(self._weight.device).split(self._size):
                 yield [column.index_select(0, rows) for column in self._columns]
         else:
             yield from zip(*(column.split(self._size) for column in self._columns), strict=True)
 
+    def generators(self) -> list[torch.Generator]:
+        """Those that a user's DataLoader and its sampler were given."""
+        if not isinstance(self._source, DataLoader):
+            return []
+        owners = self._source, self._source.sampler, getattr(self._source.batch_sampler, "sampler", None)
+        found = (getattr(owner, "generator", None) for owner in owners)
+        return [generator for generator in found if isinstance(generator, torch.Generator)]
+
     def fingerprint(self) -> list[int]:
-        """Numbers that change with the data or the batch size."""
-        as_bytes = (column.detach().cpu().contiguous().view(torch.uint8).numpy() for column in self._columns)
-        return [len(self), self._size, *(zlib.crc32(array.data) for array in as_bytes)]
+        """Numbers that change with the batch size, and with data that was given as arrays."""
+        return [len(self), self._size, *map(_checksum, self._columns)]
+
+    def loaded_fingerprint(self) -> list[int]:
+        """A checksum for each column of a Dataset or DataLoader, from one pass with fixed seeds."""
+        if self._source is None:
+            return []
+        checksums: dict[int, int] = {}
+        with seeded(0, self.generators()):
+            for batch in self.epoch(shuffle=False):
+                for index, column in enumerate(batch):
+                    checksums[index] = _checksum(column, checksums.get(index, 0))
+        return list(checksums.values())

@@ -72,3 +72,47 @@ def test_a_failed_download_names_the_way_out(monkeypatch, tmp_path):
 def test_bad_arguments(arguments):
     with pytest.raises(ValueError, match=next(iter(arguments))):
         load_mnist(**arguments)
+
+
+IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
+
+
+def labels_file(labels):
+    return struct.pack(">2I", 2049, len(labels)) + bytes(labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        (LABELS, lambda _: labels_file([3, 6] * 99), "200 images, but .* 198 labels"),
+        (IMAGES, lambda _: labels_file([3, 6] * 100), "not an IDX file of 28x28 images"),
+        (IMAGES, lambda content: content + b"x", "does not hold its 200 rows"),
+        (LABELS, lambda _: b"<!DOCTYPE html>", "not an IDX file of labels"),
+        (LABELS, lambda _: b"", "truncated"),
+        (LABELS, lambda _: labels_file([3, 26] * 100), "label 26"),
+        (LABELS, lambda _: labels_file([3] * 200), r"no image of the classes \[6\]"),
+        (LABELS, lambda _: labels_file([9, 0, 0, 3, 0, 2, 7, 2, 5, 5] * 20), "belongs to FashionMNIST"),
+    ],
+)
+def test_files_that_do_not_belong_together(tmp_path, name, change, message):
+    write_idx(tmp_path)
+    (tmp_path / name).write_bytes(change((tmp_path / name).read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        load_mnist(root=tmp_path)
+
+
+def test_a_damaged_archive(tmp_path):
+    write_idx(tmp_path, packed=True)
+    file = tmp_path / f"{IMAGES}.gz"
+    file.write_bytes(file.read_bytes()[:10] + b"\xff" * 30 + file.read_bytes()[40:])
+    with pytest.raises(ValueError, match="damaged"):
+        load_mnist(root=tmp_path)
+
+
+def test_digits_are_not_taken_for_fashion(tmp_path):
+    write_idx(tmp_path)
+    digits = load_mnist(range(10), size=4).train.y[:200]
+    (tmp_path / LABELS).write_bytes(labels_file(digits.tolist()))
+    assert len(load_mnist(range(10), root=tmp_path).train.y) == 200
+    with pytest.raises(ValueError, match="belongs to MNIST"):
+        load_mnist(root=tmp_path, fashion=True)

@@ -79,3 +79,22 @@ def test_a_network_pickles_and_changes_dtype():
 def test_bad_input_names_its_cause(options, rows, y, message):
     with pytest.raises(ValueError, match=message):
         BinaryNetwork(nn.Linear(2, 1), **options).log_likelihood(torch.zeros(4, 3), torch.zeros(rows, 2), y)
+
+
+@pytest.mark.parametrize("binary", [None, ["0"], ["2"], ["0", "2"]])
+@pytest.mark.parametrize("same_layer", [False, True])
+def test_tied_weights_stay_tied(binary, same_layer):
+    first = nn.Linear(2, 2, bias=False)
+    second = first if same_layer else nn.Linear(2, 2, bias=False)
+    second.weight = first.weight
+    network = BinaryNetwork(nn.Sequential(first, nn.Tanh(), second), binary, scale=1.0).double()
+    bits, x = torch.tensor([[0, 1, 1, 1]]), torch.tensor([[0.2, 0.9]], dtype=torch.float64)
+    weight = 1 - 2 * bits.view(2, 2).double()
+    torch.testing.assert_close(network(bits, x)[0], (x @ weight.T).tanh() @ weight.T)
+    assert (network.n_weights, list(network.parameters())) == (4, [])
+    torch.testing.assert_close(copy.deepcopy(network)(bits, x), network(bits, x))
+
+
+def test_a_scale_for_a_real_weight_is_refused():
+    with pytest.raises(ValueError, match="not binary"):
+        BinaryNetwork(nn.Linear(2, 1), ["weight"], scale={"bias": 2.0})

@@ -121,6 +121,18 @@ def test_a_wide_ghz_state(star):
         assert pairs == {"00": counts["0" * 300], "01": 0, "10": 0, "11": counts["1" * 300]}
 
 
+@pytest.mark.parametrize("measure", [qp.counts, qp.sample, qp.probs])
+@pytest.mark.parametrize("labels", [(2, 0, 1), (5, 0, 1), ("b", "a", 0)])
+def test_bits_come_in_the_order_of_pennylanes_simulators(measure, labels):
+    def circuit():
+        qp.X(labels[0])
+        qp.CNOT(labels[1:])
+        return measure()
+
+    ours, theirs = (qp.QNode(circuit, device, shots=5)() for device in (engines_only(), qp.device("default.qubit")))
+    np.testing.assert_equal(ours, theirs)
+
+
 def test_seeds():
     def draw(device):
         return qp.QNode(lambda: (ghz(3), qp.sample())[1], device, shots=40)().tolist()

@@ -1,56 +1,12 @@
-import numpy as np
 import pennylane as qp
 import pytest
 import torch
 from pennylane.exceptions import DeviceError
-from qiskit import qasm2
-from qiskit.quantum_info import Statevector
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from torch import nn
 
 from pl_negsym import QNN, BornMachine, Noise, QuantumModule, fit, load, save
 from pl_negsym.nn.quantum import count_circuits
-
-
-def distribution(text):
-    """The probabilities that Qiskit finds for OpenQASM text, with an axis for each wire."""
-    circuit = qasm2.loads(text, custom_instructions=qasm2.LEGACY_CUSTOM_INSTRUCTIONS)
-    reads = [
-        (circuit.find_bit(i.qubits[0]).index, circuit.find_bit(i.clbits[0]).index) for i in circuit.data if i.clbits
-    ]
-    assert reads == [(k, k) for k in range(circuit.num_qubits)]
-    return Statevector(circuit.remove_final_measurements(inplace=False)).probabilities().reshape([2] * len(reads)).T
-
-
-def mean(probabilities, wire):
-    return np.moveaxis(probabilities, wire, 0).reshape(2, -1).sum(1) @ [1, -1]
-
-
-@pytest.mark.parametrize("readout", "XYZ")
-def test_qiskit_reads_a_qnn(readout):
-    qnn, x = QNN(3, 2, "ZZ-XX-ZZ-XX", readout=readout, bias=True, dtype=torch.float64), torch.rand(3).double()
-    nn.init.normal_(qnn.bias)
-    assert mean(distribution(qnn.to_qasm(x)), 0) == pytest.approx(qnn(x)[0].item(), abs=1e-12)
-    found = distribution(qnn.to_qasm(x, output=1, basis=readout))
-    np.testing.assert_allclose([mean(found, k) for k in (1, 2, 3)], qnn.features(x, readout)[1].detach(), atol=1e-12)
-
-
-def test_qiskit_reads_a_born_machine_and_a_users_circuit():
-    born = BornMachine(4, 2, rotations=("RY", "RX"), dtype=torch.float64)
-    nn.init.normal_(born.weights)
-    np.testing.assert_allclose(distribution(born.to_qasm()).flatten(), born.probs().detach(), atol=1e-12)
-    own = QuantumModule(lambda x, w: (qp.RX(w * x[0], 1), qp.expval(qp.Y(1)))[1], {"w": ()}, wires=2)
-    assert mean(distribution(own.to_qasm(torch.ones(1))), 1) == pytest.approx(own(torch.ones(1)).item(), abs=1e-6)
-
-
-def test_export_takes_one_row_of_any_type_and_leaves_noise_out():
-    qnn = QNN(2)
-    text = qnn.to_qasm(torch.tensor([True, False]))
-    assert text == qnn.with_backend(None, noise=Noise(bit_flip=0.1, readout=0.1)).to_qasm([1, 0])
-    with pytest.raises(ValueError, match="one row"):
-        qnn.to_qasm(torch.ones(3, 2))
-    with pytest.raises(ValueError, match="255"):
-        qnn.to_qasm([255, 0])
 
 
 def test_the_cost_is_what_a_device_then_counts():
@@ -125,3 +81,45 @@ def test_a_missing_plugin_is_named(monkeypatch):
     monkeypatch.setattr(qp, "device", missing)
     with pytest.raises(DeviceError, match="pennylane-lightning-gpu"):
         QNN(2, backend="lightning.gpu")
+
+
+def assert_unbiased_in_every_slice(bits):
+    for some in bits.float().chunk(4):
+        assert (some.mean(0) - 0.5).abs().max() < 0.2
+
+
+def test_any_slice_of_a_devices_samples_is_unbiased(manila):
+    assert_unbiased_in_every_slice(BornMachine(2, 0, backend=manila, shots=800).sample(800))
+
+
+def test_samples_in_one_basis_share_their_shots_and_others_do_not(manila):
+    def circuit(x):
+        qp.H(0)
+        qp.CNOT([0, 1])
+        return qp.sample(qp.Z(0)), qp.sample(qp.Z(1)), qp.sample(qp.X(0))
+
+    first, second, other = QuantumModule(circuit, {}, backend=manila, shots=800)([0.0]).reshape(3, 800)
+    assert_unbiased_in_every_slice(torch.stack([first, second, other], 1) > 0)
+    assert (first * second).mean() > 0.7
+    assert (first * other).mean().abs() < 0.2
+
+
+class CountsOnly(qp.devices.DefaultQubit):
+    """Like Braket's devices, it refuses to sample wires."""
+
+    name = "counts.only"
+
+    def execute(self, circuits, execution_config=None):
+        if any(isinstance(mp, qp.measurements.SampleMP) for tape in circuits for mp in tape.measurements):
+            raise NotImplementedError("Unsupported return type")
+        return super().execute(circuits, execution_config)
+
+
+def test_a_born_machine_on_a_device_that_gives_only_counts():
+    born = BornMachine(3, backend=CountsOnly(wires=3, seed=0), shots=800)
+    assert_unbiased_in_every_slice(born.sample(800))
+    born.expectation(lambda bits: bits.sum(-1)).backward()
+    exact = torch.autograd.grad(
+        born.with_backend(None, shots=None).expectation(lambda bits: bits.sum(-1)), born.weights
+    )
+    torch.testing.assert_close(born.weights.grad, exact[0], atol=0.1, rtol=0)

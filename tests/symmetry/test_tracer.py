@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import numbers
+import random
 import types
 
 import numpy as np
@@ -265,10 +266,17 @@ def test_code_around_a_module_is_not_overlooked():
         assert (report.proved, report.negation) == (False, "none")
 
 
-def test_basis_state_validates_again_after_an_audit():
-    before = qp.BasisState.__init__
-    audit(with_extra(BEHIND_ITS_BACK["if"]), 3, args=(np.zeros(1),))
-    assert qp.BasisState.__init__ is before
+def test_no_class_is_patched_while_tracing():
+    before, seen = qp.BasisState.__init__, []
+    report = audit(
+        with_extra(lambda x, w: (seen.append(qp.BasisState.__init__), qp.BasisState(x[:1], [5]))), 3, args=([0.0],)
+    )
+    assert report.proved
+    assert set(seen) == {before}
+
+
+def test_a_basis_state_of_other_numbers_is_not_proved():
+    assert not audit(with_extra(lambda x, w: qp.BasisState([x[0] + x[1]], [5])), 3, args=([0.0],)).proved
 
 
 def test_a_circuit_too_wide_to_sample_is_refused_with_the_reason():
@@ -294,3 +302,74 @@ def test_a_circuit_too_wide_to_sample_is_refused_with_the_reason():
 def test_a_rare_branch_behind_a_type_test_is_not_proved(is_real):
     circuit = with_extra(lambda x, w: turn(is_real(x) and x.sum() == 1))
     assert "tests the type" in audit(circuit, 40, args=(np.zeros(1),)).reason
+
+
+def is_rare(x):
+    return x.sum() == 1
+
+
+SHARED_GENERATOR = np.random.default_rng(0)
+RARE_BRANCHES = {
+    "type": lambda x, w: turn(type(x) is np.ndarray and is_rare(x)),
+    "a test that symbols pass": lambda x, w: turn(not isinstance(x, np.ndarray) and is_rare(x)),
+    "dtype": lambda x, w: turn(x.dtype == bool and is_rare(x)),
+    "bytes": lambda x, w: turn(x.itemsize == 1 and is_rare(x)),
+    "interface": lambda x, w: turn(qp.math.get_interface(x) == "torch" and is_rare(x)),
+    "a list": lambda x, w: turn(type(x) is list and sum(x) == 1),
+    "chance in Python": lambda x, w: turn(random.random() < 1e-9),
+    "chance in NumPy": lambda x, w: turn(SHARED_GENERATOR.standard_exponential() > 30),
+    "chance in torch": lambda x, w: turn(torch.rand(()) < 0),
+}
+
+
+@pytest.mark.parametrize("name", RARE_BRANCHES)
+def test_a_branch_that_no_replay_takes_is_not_proved(name):
+    report = audit(with_extra(RARE_BRANCHES[name]), 40, args=(np.zeros(1),))
+    assert not report.proved
+    assert "type" in report.reason or "random" in report.reason
+
+
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+ARITHMETIC = {
+    "sum": (lambda x: x[0] + x[1], ("bool",)),
+    "spin": (lambda x: 1 - 2 * x[0], UNSIGNED),
+    "difference": (lambda x: abs(x[0] - x[1]), ("bool", *UNSIGNED)),
+    "large": (lambda x: 200 * x[0] + 100 * x[1], ("uint8", "int8")),
+    "negation": (lambda x: 1 - x[0], ()),
+    "product": (lambda x: x[0] * x[1], ()),
+    "in floats": (lambda x: 1.0 * x[0] - 1.0 * x[1], ()),
+}
+
+
+@pytest.mark.parametrize("name", ARITHMETIC)
+def test_a_proof_claims_only_the_types_that_its_arithmetic_fits(name):
+    number, unsafe_types = ARITHMETIC[name]
+
+    @qp.qnode(DEVICE)
+    def circuit(x):
+        qp.RX(PI / 4 * number(x), 0)
+        return qp.expval(qp.Y(0))
+
+    report, labels = audit(circuit, 3), ROWS[:, 0]
+    assert (report.proved, report.unsafe_types) == (True, unsafe_types)
+    assert ("other angles" in str(report)) == bool(unsafe_types)
+    for dtype in ("bool", "uint8", "int8", "int64"):
+        rows = ROWS.astype(dtype)
+        if dtype in unsafe_types:
+            with pytest.raises(TypeError, match="Convert x to floats"):
+                report.ceiling(rows, labels)
+        else:
+            assert report.ceiling(rows, labels) == report.ceiling(1.0 * ROWS, labels)
+            np.testing.assert_allclose([circuit(row) for row in rows], [circuit(1.0 * row) for row in ROWS])
+
+
+def test_a_module_makes_floats_of_any_input_so_its_proof_covers_all():
+    def circuit(w, inputs):
+        qp.RX(PI * (inputs[0] + inputs[1]), 0)
+        qp.RZ(w, 0)
+        return qp.expval(qp.Z(0))
+
+    module = QuantumModule(circuit, {"w": ()})
+    report = audit(module, 2)
+    assert (report.proved, report.negation, report.unsafe_types) == (True, "even", ())
+    torch.testing.assert_close(module([True, True]), module([False, False]))

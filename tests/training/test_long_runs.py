@@ -24,6 +24,7 @@ def test_a_run_killed_while_writing_resumes_to_the_same_weights(tmp_path, kind):
     assert killed.returncode == -signal.SIGKILL
     assert len(checkpoint.read_checkpoint(f"{stem}-{kind}")["history"]["loss"]) == 2
     assert_equal_runs(job.train(kind, f"{stem}-{kind}"), job.train(kind))
+    assert [file.name for file in tmp_path.iterdir()] == [f"run-{kind}"]
 
 
 def test_ctrl_c_keeps_the_last_checkpoint(tmp_path):

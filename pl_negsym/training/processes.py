@@ -1,19 +1,25 @@
 """The processes that `torchrun` starts, training one model together."""
 
 import atexit
+import weakref
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from pl_negsym.training.batches import Batch, count_rows
 
+_trained_together: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 
-def is_writer() -> bool:
-    """Whether this process writes files: the first of a team, or one that works alone."""
-    return not (dist.is_available() and dist.is_initialized()) or dist.get_rank() == 0
+
+def is_writer(model: Any) -> bool:
+    """Whether this process saves `model`. It leaves that to the first only where the first has the same model."""
+    if not (dist.is_available() and dist.is_initialized()) or dist.get_rank() == 0:
+        return True
+    return not (isinstance(model, nn.parallel.DistributedDataParallel) or model in _trained_together)
 
 
 def _leave() -> None:
@@ -21,12 +27,15 @@ def _leave() -> None:
         dist.destroy_process_group()
 
 
-class Team:
+class Processes:
     """Shares out each batch and sums the results. With one process every method is a no-op."""
 
     def __init__(self, distributed: bool, device: torch.device) -> None:
         distributed = distributed and dist.is_available()
         if distributed and dist.is_torchelastic_launched() and not dist.is_initialized():
+            # An optimiser would import this later, and it would then keep the group's threads alive until they abort
+            # the process at exit.
+            import_module("torch.distributed.nn")
             dist.init_process_group("gloo" if device.type == "cpu" else None)
             atexit.register(_leave)
         joined = distributed and dist.is_initialized()
@@ -40,12 +49,15 @@ class Team:
             dist.broadcast_object_list(box)
         return box[0]
 
-    def align(self, tensors: Sequence[Tensor]) -> None:
-        """Give every process the first one's weights and random state, and so its order of rows."""
-        if self.size > 1:
-            for tensor in tensors:
-                dist.broadcast(tensor.detach(), 0)
-            torch.set_rng_state(self.from_first(torch.get_rng_state()))
+    def share_first_model(self, model: nn.Module) -> None:
+        """Give every process the first one's weights."""
+        _trained_together.add(model)
+        for tensor in [*model.parameters(), *model.buffers()]:
+            dist.broadcast(tensor.detach(), 0)
+
+    def forget(self, model: nn.Module) -> None:
+        """Note that `model` is about to be trained apart from the other processes' copies."""
+        _trained_together.discard(model)
 
     def shard(self, batch: Batch) -> Batch:
         """This process's rows, which may be none."""

@@ -1,0 +1,74 @@
+"""Small rewrites of a tape that the device and the backends share."""
+
+import copy
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import pennylane as qp
+
+from pl_negsym.plugin.queuing import unrecorded
+
+
+def only_result(results: Sequence[Any]) -> Any:
+    """The post-processing of a transform that gives one tape for one."""
+    return results[0]
+
+
+@qp.transform
+def expand_templates(tape: Any) -> Any:
+    """Write our templates out as gates, which other transforms and gradient rules would otherwise not see."""
+    with unrecorded():
+        parts = [op.decomposition() if op.__module__.startswith("pl_negsym.") else [op] for op in tape.operations]
+    return [tape.copy(operations=[gate for part in parts for gate in part])], only_result
+
+
+@qp.transform
+def expand_as_default_qubit(tape: Any) -> Any:
+    """Decompose whatever `default.qubit` would, and keep the channels."""
+
+    def is_final(op: Any) -> bool:
+        return isinstance(op, qp.operation.Channel) or qp.devices.default_qubit.stopping_condition(op)
+
+    with unrecorded():
+        return qp.devices.preprocess.decompose(tape, stopping_condition=is_final, name="negsym.qubit")
+
+
+def _holds_product(op: Any) -> bool:
+    return isinstance(op, qp.ops.Prod) or (isinstance(op, qp.ops.SymbolicOp) and _holds_product(op.base))
+
+
+@qp.transform
+def expand_products(tape: Any) -> Any:
+    """Apply a product's factors one by one. Its matrix would drop the gradient of a torch angle."""
+    if not any(map(_holds_product, tape.operations)):
+        return [tape], only_result
+    with unrecorded():
+        return qp.devices.preprocess.decompose(tape, lambda op: not (_holds_product(op) and op.has_decomposition))
+
+
+def standard_order(tape: Any) -> list[Hashable]:
+    """The wires in the order that PennyLane's simulators give them, where the device names none.
+
+    That is 0, 1, 2, ... if the gates act on just those. Otherwise it is the order of first use.
+    """
+    acted_on = list(tape.op_wires)
+    if set(acted_on) != set(range(len(acted_on))):
+        (tape,), _ = expand_as_default_qubit(tape)
+        acted_on = list(tape.op_wires)
+    measured = qp.wires.Wires.all_wires([mp.wires for mp in tape.measurements])
+    wires = [*acted_on, *(set(measured) - set(acted_on))]
+    is_numbered = set(acted_on) == set(range(len(acted_on))) and set(wires) == set(range(len(wires)))
+    return list(range(len(wires))) if is_numbered else wires
+
+
+@qp.transform
+def name_measured_wires(tape: Any, device_wires: Any) -> Any:
+    """Give measurements such as `qp.probs()` their wires, so that no later rewrite changes the order of the bits."""
+    if all(mp.obs is not None or mp.wires for mp in tape.measurements):
+        return [tape], only_result
+    wires = device_wires or qp.wires.Wires(standard_order(tape))
+    measurements = [copy.copy(mp) for mp in tape.measurements]
+    for mp in measurements:
+        if mp.obs is None and not mp.wires:
+            mp._wires = wires  # as PennyLane's own `validate_device_wires` does
+    return [tape.copy(measurements=measurements)], only_result
