@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pl_negsym.nn.born import BornMachine
     from pl_negsym.nn.qnn import QNN
     from pl_negsym.nn.quantum import QuantumModule
+    from pl_negsym.plugin.explain import explain
     from pl_negsym.saving import load, save
     from pl_negsym.symmetry import audit
     from pl_negsym.training import fit
@@ -22,6 +23,7 @@ __all__ = [
     "QNNClassifier",
     "QuantumModule",
     "audit",
+    "explain",
     "fit",
     "load",
     "save",
@@ -36,6 +38,7 @@ _HOMES = {
     "QNNClassifier": "estimators",
     "QuantumModule": "nn.quantum",
     "audit": "symmetry",
+    "explain": "plugin.explain",
     "fit": "training",
     "load": "saving",
     "save": "saving",

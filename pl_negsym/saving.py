@@ -87,7 +87,7 @@ def _build(value: Any, settings: dict[str, Any]) -> Any:
         raise ValueError(f"The file holds a model of the unknown kind {value['kind']!r}. Upgrade pl_negsym.")
     kind = getattr(import_module(KINDS[value["kind"]]), value["kind"])
     arguments = _build(value["arguments"], settings)
-    if arguments.get("backend") not in (None, "default.mixed"):
+    if arguments.pop("backend", None) not in (None, "default.mixed"):  # version 1 named that for a noisy Born machine
         raise ValueError("The file names a backend, which `save` never writes. Pass backend= to choose one.")
     accepted = inspect.signature(kind).parameters
     arguments |= {name: setting for name, setting in settings.items() if name in accepted}

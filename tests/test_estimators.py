@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from pl_negsym import QNNClassifier, audit, load, save
 from pl_negsym.data import load_mnist
-from pl_negsym.engines.limits import LIMIT_VARIABLE, SizeError
+from pl_negsym.engines.limits import MEMORY_VARIABLE, SizeError
 
 BITS = np.array(list(itertools.product([0, 1], repeat=4)))
 LABELS = BITS[:, 0] + BITS[:, 1]
@@ -194,7 +194,7 @@ def test_errors(mistake, message):
 
 def test_a_failed_fit_leaves_no_half_of_the_old_model(monkeypatch):
     classifier = quick().fit(BITS, LABELS)
-    monkeypatch.setenv(LIMIT_VARIABLE, "0.01")
+    monkeypatch.setenv(MEMORY_VARIABLE, "0.01")
     with pytest.raises(SizeError, match="20,000 rows on 1,000 qubits"):
         classifier.fit(sparse.eye_array(20_000, 1000), np.arange(20_000) % 2)
     with pytest.raises(NotFittedError):

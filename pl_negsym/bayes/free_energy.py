@@ -8,17 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.checks import check_count
-from pl_negsym.nn.born import BornMachine
-from pl_negsym.nn.born_distribution import (
+from pl_negsym.distributions.base import (
     BitDistribution,
     Cost,
     first_order_only,
     score_mean,
 )
+from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.discriminator import Discriminator
 from pl_negsym.nn.markov import MarkovChain
-from pl_negsym.nn.tensors import eager
 from pl_negsym.randomness import current_generator, seeded
+from pl_negsym.tensors import eager
 from pl_negsym.training import fit
 
 _ESTIMATORS = ("auto", "exact", "score", "discriminator")

@@ -13,7 +13,7 @@ from pl_negsym.checks import check_count
 from pl_negsym.nn.binary import BinaryNetwork
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.markov import MarkovChain
-from pl_negsym.nn.tensors import as_real_tensor, eager
+from pl_negsym.tensors import as_real_tensor, eager
 from pl_negsym.training.modes import evaluation_mode
 
 _FLOOR = 1e-2  # a gradient whose root mean square is below this gives a shorter step

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from pl_negsym.bayes.free_energy import FreeEnergy
 from pl_negsym.checks import check_count
-from pl_negsym.engines import chain
+from pl_negsym.distributions.base import Cost
+from pl_negsym.engines import tables
 from pl_negsym.nn.binary import BinaryNetwork
 from pl_negsym.nn.born import BornMachine
-from pl_negsym.nn.born_distribution import Cost
 from pl_negsym.nn.markov import MarkovChain
-from pl_negsym.nn.tensors import as_real_tensor, eager
+from pl_negsym.tensors import as_real_tensor, eager
 from pl_negsym.training.modes import evaluation_mode
 
 
@@ -117,7 +117,7 @@ class BayesianNetwork(BayesianModel):
         x, q = as_real_tensor(x), self.born.distribution()
         if samples is None and self.energy.estimator == "exact":
             shares = q.probs()
-            bits = chain.to_bits(torch.arange(shares.shape[-1], device=q.device), q.n)[(None,) * len(q.batch_shape)]
+            bits = tables.to_bits(torch.arange(shares.shape[-1], device=q.device), q.n)[(None,) * len(q.batch_shape)]
         else:
             bits = q.draw(check_count("samples", q.shots or self.energy.samples if samples is None else samples, 1))
             shares = torch.full(bits.shape[:-1], 1 / bits.shape[-2], dtype=q.dtype, device=q.device)

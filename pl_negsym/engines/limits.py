@@ -1,4 +1,4 @@
-"""The memory limit, and working through large batches in pieces."""
+"""The limits on memory and time, and working through large batches in pieces."""
 
 import math
 import os
@@ -9,33 +9,49 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-LIMIT_VARIABLE = "PL_NEGSYM_MEMORY_GIB"
-_DEFAULT_LIMIT_GIB = 8
+MEMORY_VARIABLE = "PL_NEGSYM_MEMORY_GIB"
+TIME_VARIABLE = "PL_NEGSYM_MINUTES"
+_DEFAULT_GIB = 8
+_DEFAULT_MINUTES = 60
 _CACHE_BYTES = 2**24
 _LARGE_BYTES = 2**28
 
 
 class SizeError(ValueError, MemoryError):
-    """A job would need more memory than the limit allows."""
+    """A job would need more memory or time than the limits allow."""
 
 
 def memory_limit() -> int:
     """Bytes that one job may use: 8 GiB, or the value of `PL_NEGSYM_MEMORY_GIB`."""
-    return int(float(os.environ.get(LIMIT_VARIABLE, _DEFAULT_LIMIT_GIB)) * 2**30)
+    return int(float(os.environ.get(MEMORY_VARIABLE, _DEFAULT_GIB)) * 2**30)
 
 
-def _size(n_bytes: int) -> str:
+def time_limit() -> float:
+    """Seconds that one batch may be expected to take: an hour, or the value of `PL_NEGSYM_MINUTES`."""
+    return 60 * float(os.environ.get(TIME_VARIABLE, _DEFAULT_MINUTES))
+
+
+def as_size(n_bytes: int) -> str:
+    if n_bytes < 2**27:
+        return f"{n_bytes / 2**20:.3g} MiB"
     if n_bytes < 2**50:
         return f"{n_bytes / 2**30:,.1f} GiB"
     return f"about 1e{round(math.log10(n_bytes >> 30))} GiB"
 
 
+def as_duration(seconds: float) -> str:
+    for unit, size, most in (("ms", 1e-3, 1), ("s", 1, 120), ("minutes", 60, 7200), ("hours", 3600, 1e6)):
+        if seconds < most:
+            return f"{float(f'{seconds / size:.2g}'):g} {unit}"
+    return "weeks or more"
+
+
 def require_memory(n_bytes: int, job: str, remedy: str) -> None:
-    """Refuse `job`, before it allocates, if `n_bytes` is past the limit."""
+    """Refuse `job`, before it allocates, if `n_bytes` is past the limit. Circuits are checked by the router."""
     if n_bytes > memory_limit():
         raise SizeError(
-            f"{job} would need {_size(n_bytes)} of memory, past the limit of {_size(memory_limit())}. "
-            f"{remedy} On a larger machine, raise {LIMIT_VARIABLE}."
+            f"{job} would need {as_size(n_bytes)} of memory, past the limit of {as_size(memory_limit())}. "
+            f"{remedy} On a larger machine, raise {MEMORY_VARIABLE}."
         )
 
 

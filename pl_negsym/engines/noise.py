@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, dataclass
 
+from pl_negsym.circuit.gates import Channel, channel
+
 
 @dataclass(frozen=True, kw_only=True)
 class Noise:
@@ -29,6 +31,17 @@ class Noise:
             object.__setattr__(self, name, float(strength))
 
     @property
+    def channels(self) -> tuple[Channel, ...]:
+        """The channels that are set, in order."""
+        strengths = {
+            "DepolarizingChannel": self.depolarizing,
+            "BitFlip": self.bit_flip,
+            "PhaseFlip": self.dephasing,
+            "AmplitudeDamping": self.amplitude_damping,
+        }
+        return tuple(channel(name, strength) for name, strength in strengths.items() if strength)
+
+    @property
     def has_channels(self) -> bool:
         """Whether anything but readout error is set."""
-        return any((self.depolarizing, self.bit_flip, self.dephasing, self.amplitude_damping))
+        return bool(self.channels)

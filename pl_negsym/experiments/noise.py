@@ -7,11 +7,12 @@ from typing import Any
 import pennylane as qp
 import torch
 
+from pl_negsym.circuit import Gate
 from pl_negsym.data import Digits, Split
 from pl_negsym.engines.noise import Noise
 from pl_negsym.experiments import protocols
 from pl_negsym.experiments.result import Context, Result, Row
-from pl_negsym.plugin.channels import layer_noise
+from pl_negsym.plugin.reader import as_operations
 
 _CHANNELS = ["depolarizing", "bit_flip", "dephasing", "amplitude_damping"]
 _STRENGTHS = [0.001, 0.01, 0.03, 0.1, 0.3]
@@ -23,7 +24,11 @@ Curve = list[list[Row]]  # at each setting, the accuracy, the gap and the contra
 
 def per_gate(noise: Noise) -> Any:
     """The same channels after every two-qubit gate, on its two wires."""
-    return qp.NoiseModel({qp.noise.op_in([qp.IsingXX, qp.IsingZZ]): lambda op, **_: layer_noise(noise, op.wires)})
+
+    def after_gate(op: Any, **_: Any) -> None:
+        as_operations([Gate(kind, (place,)) for place in range(2) for kind in noise.channels], op.wires, ())
+
+    return qp.NoiseModel({qp.noise.op_in([qp.IsingXX, qp.IsingZZ]): after_gate})
 
 
 @torch.no_grad()

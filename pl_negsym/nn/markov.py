@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.checks import check_count
+from pl_negsym.distributions import BitDistribution, MatrixProductDistribution
 from pl_negsym.engines.limits import require_memory
-from pl_negsym.nn.born_distribution import BitDistribution, ChainDistribution
 from pl_negsym.randomness import current_generator
 
 
@@ -56,7 +56,7 @@ class MarkovChain(nn.Module):
         roots = (nn.functional.logsigmoid(torch.stack([-2 * weights, 2 * weights], -1)) / 2).exp()
         following = torch.arange(2 * bond, device=weights.device).view(bond, 2) % bond
         following = following * (torch.arange(self.n_bits, device=weights.device) < self.n_bits - 1).view(-1, 1, 1)
-        return ChainDistribution(roots[..., None] * (following[..., None] == torch.arange(bond).to(following)))
+        return MatrixProductDistribution(roots[..., None] * (following[..., None] == torch.arange(bond).to(following)))
 
     def sample(self, k: int | Sequence[int] = 1) -> Tensor:
         """Integer bits (k, n_bits)."""

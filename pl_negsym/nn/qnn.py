@@ -10,14 +10,29 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.checks import RANGE_SLACK, check_count
-from pl_negsym.engines import star
-from pl_negsym.engines.plan import Circuit, plan_for
-from pl_negsym.engines.shots import SampledReadout
+from pl_negsym.circuit import Parameters
+from pl_negsym.circuit.quantities import Expectations
+from pl_negsym.circuit.templates import star_template, template_circuit
+from pl_negsym.engines.choose import Job, Route, is_surveying
+from pl_negsym.engines.noise import Noise
+from pl_negsym.engines.program import Workload
+from pl_negsym.engines.star import qnn as star
+from pl_negsym.engines.star.plan import Architecture
+from pl_negsym.engines.star.shots import SampledReadout
+from pl_negsym.engines.star.template import TemplateProgram
 from pl_negsym.nn.quantum import QuantumModule
-from pl_negsym.nn.tensors import as_real_tensor, check_values, eager
 from pl_negsym.plugin.backend import Backend
+from pl_negsym.plugin.running import choose_route
 from pl_negsym.plugin.star_circuit import PAULI_OBSERVABLES, StarCircuit, parse_layers
 from pl_negsym.randomness import current_generator, drawing_from
+from pl_negsym.tensors import as_real_tensor, check_values, eager
+
+_FEW_LAYERS = 4  # up to these, the star has so few terms that no other engine is faster for any batch
+
+
+@functools.lru_cache(maxsize=64)
+def _features(n_features: int, basis: str) -> Expectations:
+    return Expectations(tuple(((wire, basis),) for wire in range(1, n_features + 1)))
 
 
 def _check_pauli(name: str, value: str) -> str:
@@ -93,7 +108,7 @@ class QNN(QuantumModule):
     ) -> None:
         self.in_features = check_count("in_features", in_features, 1)
         self.out_features = check_count("out_features", out_features, 1)
-        self._circuit = Circuit(parse_layers(layers), _check_pauli("readout", readout), bool(bias))
+        self._circuit = Architecture(parse_layers(layers), _check_pauli("readout", readout), bool(bias))
         super().__init__(
             None,
             {},
@@ -105,7 +120,7 @@ class QNN(QuantumModule):
             noise=noise,
             dtype=dtype,
         )
-        self._require_fit(dtype or torch.get_default_dtype())
+        self._settle_route(dtype or torch.get_default_dtype())
         empty = functools.partial(torch.empty, device=device, dtype=dtype)
         self.weights = nn.Parameter(empty(self.out_features, len(self._circuit.layers), self.in_features))
         self.register_parameter("bias", nn.Parameter(empty(self.out_features)) if bias else None)
@@ -116,14 +131,51 @@ class QNN(QuantumModule):
 
     def _use(self, backend: Backend) -> None:
         super()._use(backend)
+        noise = backend.layer_noise or Noise()
         self._direct = backend.direct and self._has_layers()
-        self._circuit = self._circuit._replace(noise=backend.layer_noise)
+        self._circuit = self._circuit._replace(noise=noise.channels, contrast=1 - 2 * noise.readout)
+        self._is_always_star = False
         if hasattr(self, "weights"):
-            self._require_fit(self.weights.dtype)
+            self._settle_route(self.weights.dtype)
 
-    def _require_fit(self, dtype: torch.dtype) -> None:
-        if self._direct:
-            star.require_fit(plan_for(self._circuit, dtype, torch.device("cpu")), self.out_features, self.in_features)
+    def _route(self, dtype: torch.dtype, rows: int, on_bits: bool, basis: str | None) -> Route:
+        """The router's choice for the readout or, given a `basis`, for the features."""
+        circuit, n = self._circuit, self.in_features
+        template = star_template(n, circuit.layers, circuit.bias, circuit.noise)
+        quantity = Expectations((((0, circuit.readout),),)) if basis is None else _features(n, basis)
+        workload = Workload(rows, torch.is_grad_enabled(), self.out_features, on_bits)
+        batched = (True, False, False)[: len(template.sizes)]
+        job = Job(template_circuit(template, batched), (quantity,), dtype, workload, self.backend.engine_options)
+        return choose_route(
+            job, subject=f"A QNN with {len(circuit.layers)} layers, {n:,} inputs and {self.out_features:,} output(s)"
+        )
+
+    def _settle_route(self, dtype: torch.dtype) -> None:
+        """Refuse at once what no engine can hold. If one engine is best for any batch, a step need not ask again."""
+        if not self._direct:
+            return
+        with torch.enable_grad():
+            for_one_row = self._route(dtype, 1, True, None)
+        self._is_always_star = (
+            isinstance(for_one_row.program, TemplateProgram) and len(self._circuit.layers) <= _FEW_LAYERS
+        )
+
+    def _other_route(self, rows: Tensor, on_bits: bool, basis: str | None) -> Route | None:
+        """The route for these rows, or `None` if that is the QNN's own star."""
+        if self._is_always_star and basis is None and not is_surveying():
+            return None
+        route = self._route(self.weights.dtype, len(rows), on_bits, basis)
+        return None if isinstance(route.program, TemplateProgram) else route
+
+    def _on_route(self, route: Route, rows: Tensor) -> Tensor:
+        """(rows, out_features, results), one output's circuit at a time."""
+        if not len(rows):
+            return self._on_route(route, rows.new_zeros(1, self.in_features))[:0]
+        shared = self.weights.flatten(1)
+        if self.bias is not None:
+            shared = torch.cat([shared, self.bias[:, None]], 1)
+        results = [route.run(Parameters(own, rows.to(own.dtype)))[0] for own in shared]
+        return torch.stack(results, 1) * self._circuit.contrast
 
     def reset_parameters(self) -> None:
         """Draw angles of scale 1 / sqrt(in_features * n_layers). Larger ones make a wide circuit output 0."""
@@ -162,7 +214,7 @@ class QNN(QuantumModule):
         if bias is not None and tuple(qp.math.shape(bias)) == (1,):
             bias = bias[0]
         wires = range(self.in_features + 1)
-        StarCircuit(x, weights, bias, wires=wires, layers=self._circuit.layers, noise=self._circuit.noise)
+        StarCircuit(x, weights, bias, wires=wires, layers=self._circuit.layers, noise=self.backend.layer_noise)
         if basis is None:
             return qp.expval(PAULI_OBSERVABLES[self.readout](0))
         return [qp.expval(PAULI_OBSERVABLES[basis](wire)) for wire in wires[1:]]
@@ -193,13 +245,16 @@ class QNN(QuantumModule):
         """Bits, or grey values in [0, 1]: (..., in_features) -> (..., out_features)."""
         x, weights, backend = as_real_tensor(x), self.weights, self.backend
         rows, bits = self._rows(x, weights)
-        if self._direct and not backend.shots:
-            result = star.expectation(self._circuit, rows, weights, self.bias, bits)
-        elif self._direct:
+        route = self._other_route(rows, bits, None) if self._direct else None
+        if not self._direct or (route is not None and backend.shots):
+            result = self._on_backend(rows, None).squeeze(-1)
+        elif route is not None:
+            result = self._on_route(route, rows).squeeze(-1)
+        elif backend.shots:
             with drawing_from(backend.stream):
                 result = SampledReadout.apply(self._circuit, backend.shots, rows, weights, self.bias)
         else:
-            result = self._on_backend(rows, None).squeeze(-1)
+            result = star.expectation(self._circuit, rows, weights, self.bias, bits)
         return result if x.ndim == 2 else result.reshape(*x.shape[:-1], self.out_features)
 
     @eager
@@ -210,10 +265,12 @@ class QNN(QuantumModule):
         """
         x, basis = as_real_tensor(x), _check_pauli("basis", basis)
         rows, bits = self._rows(x, self.weights)
-        if self._direct and not self.shots:
-            result = star.features(self._circuit, rows, self.weights, basis, bits)
-        else:
+        if not self._direct or self.shots:
             result = self._on_backend(rows, basis)
+        elif route := self._other_route(rows, bits, basis):
+            result = self._on_route(route, rows)
+        else:
+            result = star.features(self._circuit.for_features(basis), rows, self.weights, bits)
         return result.reshape(*x.shape[:-1], self.out_features, self.in_features)
 
     def to_qasm(self, x: Any, output: int = 0, basis: str | None = None) -> str:

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.engines.limits import by_rows, is_constant
-from pl_negsym.nn.tensors import as_real_tensor, check_values, eager
-from pl_negsym.plugin import export
+from pl_negsym.hardware import qasm
 from pl_negsym.plugin.backend import (
     KEEP,
     Backend,
@@ -26,6 +25,7 @@ from pl_negsym.plugin.backend import (
 )
 from pl_negsym.plugin.simulators import pickled, state_bytes
 from pl_negsym.randomness import current_generator, seeded
+from pl_negsym.tensors import as_real_tensor, check_values, eager
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -238,7 +238,8 @@ class QuantumModule(nn.Module):
         if not count:
             return self.run_rows(circuit, x.new_zeros(1, x.shape[1]), *weights)[:0]
         inverse = None
-        if not backend.shots and is_constant(x):
+        # Where our engines take a batch whole, finding the repeated rows would cost more than it saves.
+        if not backend.shots and not (backend.direct and self.broadcast) and is_constant(x):
             x, inverse = x.detach().unique(dim=0, return_inverse=True)
         transforms = self._user.transforms if self._user else ()
 
@@ -249,9 +250,10 @@ class QuantumModule(nn.Module):
                 except ValueError as error:
                     if not _takes_no_batch(error):
                         raise
-            return torch.stack([backend.run(circuit, row, *weights, transforms=transforms) for row in x])
+            return backend.run_each(circuit, x, *weights, transforms=transforms)
 
-        if backend.backprop and self.broadcast:  # such a simulator keeps a state for each row and gate
+        # Other simulators keep a state for each row and gate.
+        if backend.backprop and self.broadcast and not backend.is_ours:
             n_wires = len(backend.wires or ()) or x.shape[1]
             states = n_wires + sum(weight.numel() for weight in weights) if torch.is_grad_enabled() else 3
             result = by_rows(piece, x, states * state_bytes(backend.name, n_wires), costly=True)
@@ -312,7 +314,7 @@ class QuantumModule(nn.Module):
         """`call(circuit)` as OpenQASM, where `circuit` has the user's transforms but no noise."""
         quiet = copy.copy(self)
         quiet._use(Backend(None, self.backend.wires, self.shots))
-        return export.to_qasm(lambda: call(qp.workflow.construct_tape(quiet.qnode, level="user")), self.backend.wires)
+        return qasm.to_qasm(lambda: call(qp.workflow.construct_tape(quiet.qnode, level="user")), self.backend.wires)
 
     def to_qasm(self, *args: Any, **kwargs: Any) -> str:
         """`circuit(*args, **kwargs)` with the module's weights and without noise, as OpenQASM 2.

@@ -13,17 +13,28 @@ from pennylane.measurements import MeasurementProcess
 from torch import Tensor
 
 from pl_negsym.checks import check_count
+from pl_negsym.engines.choose import Options
 from pl_negsym.engines.limits import can_branch
 from pl_negsym.engines.noise import Noise
-from pl_negsym.plugin import derivatives, gates, simulators
+from pl_negsym.plugin import derivatives, simulators
 from pl_negsym.plugin.channels import readout_error
 from pl_negsym.plugin.device import NegsymQubit, with_seeded_sampler
 from pl_negsym.plugin.noise_models import apply_noise_model
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.samples import samples_from_counts
+from pl_negsym.plugin.simulate import simulate_batch, simulate_rows
 from pl_negsym.plugin.simulators import OURS
-from pl_negsym.plugin.transforms import expand_products, expand_templates, name_measured_wires
+from pl_negsym.plugin.transforms import (
+    expand_products,
+    expand_templates,
+    has_dynamic_parts,
+    in_double,
+    name_measured_wires,
+    require_wires,
+    with_measured_wires,
+)
 from pl_negsym.randomness import Stream, draw_seed, drawing_from
+from pl_negsym.tensors import as_tensor
 
 
 class Keep(enum.Enum):
@@ -69,8 +80,7 @@ def qnode_options(qnode: qp.QNode) -> dict[str, Any]:
     cache = qnode.execute_kwargs["cache"]
     if not (cache is None or cache is False or cache == "auto"):
         raise ValueError(
-            "A module takes no cache, since PennyLane's confuses angles that print alike. Leave it out of the QNode: "
-            "repeated rows already run once."
+            "A module takes no cache, since PennyLane's confuses angles that print alike. Leave it out of the QNode."
         )
     given = qnode.execute_kwargs | {"gradient_kwargs": qnode.gradient_kwargs}
     return {name: given[name] for name in OPTIONS}
@@ -96,6 +106,7 @@ class Backend:
         backprop: Whether torch differentiates through the simulation.
         shifts_plainly: Whether gradients from shots come from parameter shift with its usual shifts.
         direct: Whether a module may skip the QNode and call an engine.
+        engine_options: What our device was told about the choice of an engine.
         stream: Our device's own random numbers, if it was given a seed.
     """
 
@@ -121,12 +132,14 @@ class Backend:
         self.noise = None if isinstance(noise, Noise) and noise == Noise() else noise
         self.options = {name: value for name, value in (options or {}).items() if value not in (None, OPTIONS[name])}
         simulators.require_state(self.name, len(wires or ()))
-        opened = self._opened(seed=0)
+        opened = self.opened(seed=0)
         if shots is KEEP:
             shots = total_shots(opened.shots)
         self.shots: int | None = None if shots is None else check_count("shots", shots, 1)
         self.is_ours = type(opened) is NegsymQubit
         self.stream: Stream | None = opened.stream if self.is_ours else None
+        self.engine_options: Options = opened.engine_options if self.is_ours else Options()
+        self._device_wires = opened.wires
         self._check(opened)
         self.backprop = self._backpropagates(opened)
         self.shifts_plainly = diff_method in _PARAMETER_SHIFT and "gradient_kwargs" not in self.options
@@ -170,7 +183,7 @@ class Backend:
                     opened.preprocess_transforms(opened.setup_execution_config(circuit=probe))([probe])
             except DeviceError as error:
                 raise DeviceError(
-                    f"{self.name} cannot apply noise. Use backend='default.mixed', or pass noise=None."
+                    f"{self.name} cannot apply noise. Use the default backend, or pass noise=None."
                 ) from error
 
     def _backpropagates(self, opened: Any, tape: Any = None) -> bool:
@@ -183,15 +196,16 @@ class Backend:
         """The noise that a template applies after each layer."""
         return self.noise if isinstance(self.noise, Noise) else None
 
-    def _opened(self, seed: int) -> Any:
+    def opened(self, seed: int) -> Any:
+        """The device. One that was given by name gets this seed."""
         return simulators.open_device(self.name, self.wires, seed) if isinstance(self.device, str) else self.device
 
     def qnode(self, circuit: Callable[..., Any], transforms: Sequence[Any] = ()) -> Any:
         """`circuit` as a QNode on this backend, with its shots and noise, after a user's `transforms`."""
-        opened = self._opened(seed=draw_seed() if self.shots and not self.is_ours else 0)
+        opened = self.opened(seed=draw_seed() if self.shots and not self.is_ours else 0)
         qnode = qp.QNode(circuit, opened, diff_method=self.diff_method, shots=self.shots, cache=False, **self.options)
         pipeline = qnode.compile_pipeline
-        if not (self.is_ours and self.backprop and not transforms and not isinstance(self.noise, qp.NoiseModel)):
+        if transforms or not self.is_ours or isinstance(self.noise, qp.NoiseModel):
             pipeline.add_transform(expand_templates)
         for transform in transforms:
             pipeline.append(transform)
@@ -272,7 +286,7 @@ class Backend:
             return result if len(tape.measurements) > 1 else [result]
 
         if trained and torch.is_grad_enabled():
-            results = derivatives.differentiable(execute, [gates.in_double(parameters[index]) for index in trained])
+            results = derivatives.differentiable(execute, [in_double(parameters[index]) for index in trained])
         else:
             results = execute(0)
         return tuple(results) if len(results) > 1 else results[0]
@@ -286,35 +300,56 @@ class Backend:
         precision and the device of the last argument, unless it holds integer samples.
         """
         last = args[-1]
+        if self._skips_qnode(transforms):
+            with unrecorded():
+                tape = self._record(circuit, args)
+                if tape is not None:
+                    return _shaped(*simulate_batch(tape, self.engine_options, last.dtype), rows, last)
         if not self.is_ours:
             args = tuple(arg.to("cpu", torch.float64 if arg.is_floating_point() else None) for arg in args)
         batch = rows
-
-        def measured(*args: Tensor) -> Any:
-            measurements = qp.pytrees.flatten(circuit(*args), lambda leaf: isinstance(leaf, MeasurementProcess))[0]
-            if any(isinstance(mp, qp.measurements.CountsMP) for mp in measurements):
-                raise TypeError("A module gives tensors, and qp.counts gives a dict. Measure qp.probs or qp.sample.")
-            return measurements
 
         @qp.transform
         def execute(tape: Any) -> Any:
             nonlocal batch
             if rows is not None and not transforms:
-                batch = gates.batch_size(tape.operations)
+                batch = tape.batch_size
             result = self._execute(tape, qnode.device)
             return [], lambda _: result
 
         with unrecorded(), drawing_from(self.stream), nullcontext() if self.is_ours else derivatives.DoublePrecision():
-            qnode = self.qnode(measured, transforms)
-            parts = [gates.as_tensor(part) for part in qp.pytrees.flatten(execute(qnode)(*args))[0]]
-        if batch not in (None, rows):
-            raise ValueError(
-                f"The circuit got {rows} rows, but made a batch of {batch}. With broadcast=True, index features as "
-                "x[..., k], not x[k]."
-            )
-        values = torch.cat([part.reshape(batch or 1, -1) for part in parts], 1)
-        values = values[0] if rows is None else values.expand(rows, -1)
-        return values.to(last.device, result_dtype(values, last.dtype) if values.dtype != torch.long else None)
+            qnode = self.qnode(lambda *own: _measurements_of(circuit(*own)), transforms)
+            parts = [as_tensor(part) for part in qp.pytrees.flatten(execute(qnode)(*args))[0]]
+        return _shaped(torch.cat([part.reshape(batch or 1, -1) for part in parts], 1), batch, rows, last)
+
+    def run_each(self, circuit: Callable[..., Any], x: Tensor, *args: Tensor, transforms: Sequence[Any] = ()) -> Tensor:
+        """`run` for each row of `x`, as (rows, values). On our engines the rows still run together."""
+        if self._skips_qnode(transforms):
+            with unrecorded():
+                tapes = [self._record(circuit, (row, *args)) for row in x]
+                if all(tape is not None for tape in tapes):
+                    return _shaped(simulate_rows(tapes, self.engine_options, x.dtype), len(x), len(x), x)
+        return torch.stack([self.run(circuit, row, *args, transforms=transforms) for row in x])
+
+    def _skips_qnode(self, transforms: Sequence[Any]) -> bool:
+        return self.direct and not self.shots and not transforms
+
+    def _record(self, circuit: Callable[..., Any], args: Sequence[Tensor]) -> Any:
+        """The tape that our device would run, or `None` if it needs the rewrites that a QNode gets."""
+        with qp.queuing.AnnotatedQueue() as queue:
+            returned = _measurements_of(circuit(*args))
+        tape = qp.tape.QuantumScript.from_queue(queue)
+        if (
+            has_dynamic_parts(tape.operations)
+            or not returned
+            or list(map(id, returned)) != list(map(id, tape.measurements))
+        ):
+            return None
+        require_wires(tape, self._device_wires)
+        tape = with_measured_wires(tape, self._device_wires)
+        if self.noise and self.noise.readout:
+            (tape,), _ = readout_error(tape, self.noise.readout)
+        return tape
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
         return self
@@ -331,3 +366,28 @@ def _restore(pickled: bytes) -> Backend:
 def result_dtype(values: Tensor, real: torch.dtype) -> torch.dtype:
     """`real`, or its complex twin if `values` are complex."""
     return real.to_complex() if values.is_complex() else real
+
+
+def _measurements_of(returned: Any) -> list[Any]:
+    """What a circuit has returned as one list, however it was nested."""
+    if isinstance(returned, list | tuple) and all(isinstance(part, MeasurementProcess) for part in returned):
+        measurements = list(returned)
+    else:
+        measurements = qp.pytrees.flatten(returned, lambda leaf: isinstance(leaf, MeasurementProcess))[0]
+    if any(isinstance(mp, qp.measurements.CountsMP) for mp in measurements):
+        raise TypeError("A module gives tensors, and qp.counts gives a dict. Measure qp.probs or qp.sample.")
+    return measurements
+
+
+def _shaped(values: Tensor, batch: int | None, rows: int | None, like: Tensor) -> Tensor:
+    """Values (batch or 1, count) in the form that `Backend.run` promises."""
+    if rows is not None and batch not in (None, rows):
+        raise ValueError(
+            f"The circuit got {rows} rows, but made a batch of {batch}. With broadcast=True, index features as "
+            "x[..., k], not x[k]."
+        )
+    if rows is None:
+        values = values.T.flatten()
+    elif batch is None:
+        values = values.expand(rows, -1)
+    return values.to(like.device, None if values.dtype == torch.long else result_dtype(values, like.dtype))

@@ -1,26 +1,11 @@
-"""A `Noise` as PennyLane channels."""
+"""Readout error as PennyLane channels."""
 
-from collections.abc import Hashable, Iterable
 from typing import Any
 
 import pennylane as qp
 
-from pl_negsym.engines.noise import Noise
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.transforms import only_result
-
-
-def layer_noise(noise: Noise | None, wires: Iterable[Hashable]) -> list[Any]:
-    """The channels that follow a layer, on every wire. They are queued like any other gate."""
-    if noise is None:
-        return []
-    channels = [
-        (qp.DepolarizingChannel, noise.depolarizing),
-        (qp.BitFlip, noise.bit_flip),
-        (qp.PhaseFlip, noise.dephasing),
-        (qp.AmplitudeDamping, noise.amplitude_damping),
-    ]
-    return [channel(strength, wires=wire) for wire in wires for channel, strength in channels if strength]
 
 
 @qp.transform

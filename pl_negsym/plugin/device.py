@@ -8,28 +8,31 @@ from typing import Any
 
 import numpy as np
 import pennylane as qp
-import torch
-from autograd.tracer import isbox
 from pennylane.devices import ExecutionConfig, preprocess
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.exceptions import DeviceError
 from pennylane.measurements import (
     ClassicalShadowMP,
+    CountsMP,
     SampleMeasurement,
+    SampleMP,
     ShadowExpvalMP,
+    StateMeasurement,
 )
 
 from pl_negsym.checks import check_count
-from pl_negsym.plugin.full_state import FullState
-from pl_negsym.plugin.gates import as_tensor, in_double
+from pl_negsym.engines.choose import ENGINES, Options
+from pl_negsym.plugin import transforms
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.simulate import simulate
-from pl_negsym.plugin.transforms import expand_as_default_qubit, expand_products, name_measured_wires, only_result
+from pl_negsym.plugin.transforms import in_double, only_result
 from pl_negsym.randomness import Seed, Stream, draw_seed, drawing_from
+from pl_negsym.tensors import as_tensor, eager
 
 _OWN_METHODS = ("best", "backprop", "adjoint")
-_DEVICE_OPTIONS = ("max_state_wires", "expand_templates")
-_OWN_INTERFACES = ("torch", "numpy", "auto")
+_DEVICE_OPTIONS = ("engine", "max_state_wires", "expand_templates")
+_DEFAULT_EXECUTOR = ExecutionConfig().executor_backend
+_WITH_SHOTS = (SampleMeasurement, ClassicalShadowMP, ShadowExpvalMP)
 
 
 class _ExactlyHashed(qp.tape.QuantumScript):
@@ -48,18 +51,21 @@ class _ExactlyHashed(qp.tape.QuantumScript):
 
 
 @qp.transform
-def _hash_exactly(tape: Any) -> Any:
-    return [_ExactlyHashed(tape.operations, tape.measurements, tape.shots, tape.trainable_params)], only_result
-
-
-@qp.transform
-def _defer_measurements(tape: Any) -> Any:
-    """Also gives labels to the wires that the circuit allocates."""
-    if not any(isinstance(op, qp.ops.MidMeasure | qp.allocation.Allocate) for op in tape.operations):
-        return [tape], only_result
-    with unrecorded():
-        (tape,), _ = preprocess.device_resolve_dynamic_wires(tape, None, allow_resets=False)
-        return qp.defer_measurements(tape)
+def _prepare(tape: Any, device_wires: Any, expand_templates: bool) -> Any:
+    """Check a tape, name its measurements' wires, and defer its mid-circuit measurements."""
+    if expand_templates:
+        (tape,), _ = transforms.expand_as_default_qubit(tape)
+    transforms.require_wires(tape, device_wires)
+    tape = transforms.with_measured_wires(tape, device_wires)
+    for mp in tape.measurements:
+        if not isinstance(mp, _WITH_SHOTS if tape.shots else StateMeasurement):
+            raise DeviceError(f"{mp} is not accepted {'with' if tape.shots else 'without'} shots on negsym.qubit.")
+    tapes, finish = [tape], only_result
+    if transforms.has_dynamic_parts(tape.operations):
+        with unrecorded():
+            (tape,), _ = preprocess.device_resolve_dynamic_wires(tape, None, allow_resets=False)
+            tapes, finish = qp.defer_measurements(tape)
+    return [_ExactlyHashed(own.operations, own.measurements, own.shots, own.trainable_params) for own in tapes], finish
 
 
 def with_seeded_sampler(method: Any, gradient_kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,7 +99,7 @@ def _refuse_unsupported(config: ExecutionConfig) -> None:
     reasons = [f"the device option {name!r}" for name in config.device_options if name not in _DEVICE_OPTIONS]
     if config.mcm_config.mcm_method not in (None, "deferred", "device"):
         reasons.append(f"mcm_method='{config.mcm_config.mcm_method}', since it defers mid-circuit measurements")
-    if config.executor_backend is not ExecutionConfig().executor_backend:
+    if config.executor_backend is not _DEFAULT_EXECUTOR:
         reasons.append("executor_backend, since torch shares out its work")
     if config.gradient_method in _OWN_METHODS and config.grad_on_execution:
         reasons.append("grad_on_execution=True, since it computes gradients in the backward pass")
@@ -103,30 +109,41 @@ def _refuse_unsupported(config: ExecutionConfig) -> None:
         raise DeviceError(f"Not supported on negsym.qubit: {'; '.join(reasons)}. Leave that out.")
 
 
-def _interface(config: Any) -> str:
-    return qp.math.Interface(config.interface).value
+def _engine_options(engine: str | None, max_state_wires: int | None) -> Options:
+    if engine is not None and engine not in ENGINES:
+        raise ValueError(f"engine must be None or one of {list(ENGINES)}, but it is {engine!r}.")
+    return Options(engine, None if max_state_wires is None else check_count("max_state_wires", max_state_wires, 0))
 
 
-def _wants_vjp(config: Any, circuit: Any) -> bool:
-    """Whether Autograd asks for no more than first derivatives of real results, which torch can hand back."""
-    if _interface(config) != "autograd" or config.derivative_order > 1 or circuit is None:
-        return False
-    nested = any(isbox(value) and isbox(value._value) for value in circuit.get_parameters(trainable_only=False))
-    return not nested and all(mp.numeric_type is float for mp in circuit.measurements)
+def _has_no_gradient(config: ExecutionConfig, tape: Any) -> bool:
+    """Whether a tape only samples. A gradient method would then take its templates apart for nothing."""
+    is_torch = qp.math.Interface(config.interface) is qp.math.Interface.TORCH
+    return (
+        is_torch
+        and config.gradient_method == "best"
+        and all(isinstance(mp, SampleMP | CountsMP) for mp in tape.measurements)
+    )
+
+
+def _as_tensors(result: Any) -> Any:
+    if isinstance(result, tuple | list):
+        return tuple(map(_as_tensors, result))
+    return result if isinstance(result, dict) else as_tensor(result)
 
 
 @simulator_tracking
 @single_tape_support
 class NegsymQubit(qp.devices.Device):
-    """Exact simulation of stars and chains at any width, with whole batches and backprop.
+    """Exact simulation of any circuit, on whichever of four engines is fastest for it, with whole batches.
 
     Args:
         wires: As for any device.
         shots: Deprecated by PennyLane; set them on the QNode.
         seed: An integer or a generator, for random numbers of the device's own. By default they follow
             `torch.manual_seed`.
-        max_state_wires: A circuit of any other shape runs on a state vector up to this many wires (with
-            noise, on a density matrix up to half as many), and is refused past it.
+        engine: `"star"`, `"mps"`, `"vector"` or `"network"`, to force one.
+        max_state_wires: The most wires that may go on a state vector. A density matrix counts double. By default
+            only the limits on memory and time hold.
 
     Examples:
         >>> @qp.qnode(qp.device("negsym.qubit"))
@@ -142,24 +159,26 @@ class NegsymQubit(qp.devices.Device):
     name = "negsym.qubit"
 
     def __init__(
-        self, wires: Any = None, shots: Any = None, *, seed: Seed | str | None = None, max_state_wires: int = 20
+        self,
+        wires: Any = None,
+        shots: Any = None,
+        *,
+        seed: Seed | str | None = None,
+        engine: str | None = None,
+        max_state_wires: int | None = None,
     ) -> None:
         super().__init__(wires=wires, shots=shots)
-        self.max_state_wires = check_count("max_state_wires", max_state_wires, 0)
+        self.engine_options = _engine_options(engine, max_state_wires)
         is_global = seed is None or (isinstance(seed, str) and seed == "global")  # PennyLane's name for the default
         self.stream = None if is_global else Stream(seed)  # type: ignore[arg-type]
 
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
-        """Without shots, torch backpropagates through the engines, and Autograd gets first derivatives from it.
-
-        JAX, and Autograd's higher derivatives, backpropagate through a state vector where one is allowed.
-        """
-        if execution_config is None or circuit is None:
-            return execution_config is None or execution_config.gradient_method in _OWN_METHODS
-        if execution_config.gradient_method not in _OWN_METHODS or circuit.shots:
-            return False
-        own = _interface(execution_config) in _OWN_INTERFACES or _wants_vjp(execution_config, circuit)
-        return own or FullState(circuit, self.max_state_wires).available
+        """Without shots, torch backpropagates through the engines, and hands Autograd and JAX their derivatives."""
+        if execution_config is None:
+            return True
+        if circuit is not None and circuit.shots:
+            return _has_no_gradient(execution_config, circuit)
+        return execution_config.gradient_method in _OWN_METHODS
 
     supports_vjp = supports_derivatives
 
@@ -167,70 +186,39 @@ class NegsymQubit(qp.devices.Device):
         config = config or ExecutionConfig()
         _refuse_unsupported(config)
         # A transform on the device makes a subclass of it, and expects the gates that default.qubit would show it.
-        options = {"max_state_wires": self.max_state_wires, "expand_templates": type(self) is not NegsymQubit}
-        config = replace(config, device_options=options | dict(config.device_options))
+        options = {"expand_templates": type(self) is not NegsymQubit, **config.device_options}
         method = config.gradient_method
-        if method not in _OWN_METHODS:
-            with drawing_from(self.stream):
-                kwargs = with_seeded_sampler(method, config.gradient_keyword_arguments)
+        if method in _OWN_METHODS:
             return replace(
-                config, gradient_method=_IN_DOUBLE_PRECISION.get(method, method), gradient_keyword_arguments=kwargs
+                config,
+                gradient_method="backprop",
+                use_device_gradient=True,
+                grad_on_execution=False,
+                device_options=options,
             )
-        through_vjp = _wants_vjp(config, circuit)
-        return replace(
-            config,
-            gradient_method="adjoint" if through_vjp else "backprop",
-            use_device_gradient=True,
-            use_device_jacobian_product=through_vjp,
-            grad_on_execution=False,
-        )
+        with drawing_from(self.stream):
+            kwargs = with_seeded_sampler(method, config.gradient_keyword_arguments)
+        method = _IN_DOUBLE_PRECISION.get(method, method)
+        return replace(config, gradient_method=method, gradient_keyword_arguments=kwargs, device_options=options)
 
     def preprocess_transforms(self, execution_config: Any = None) -> Any:
         """Batches and templates stay whole."""
-        config = execution_config or ExecutionConfig()
+        expand_templates = execution_config is not None and execution_config.device_options.get("expand_templates")
         pipeline = qp.CompilePipeline()
-        if config.device_options.get("expand_templates"):
-            pipeline.add_transform(expand_as_default_qubit)
-        pipeline.add_transform(name_measured_wires, self.wires)
-        if self.wires:
-            pipeline.add_transform(preprocess.validate_device_wires, self.wires, name=self.name)
-        pipeline.add_transform(_defer_measurements)
-        pipeline.add_transform(expand_products)
-        pipeline.add_transform(
-            preprocess.validate_measurements,
-            sample_measurements=lambda mp: isinstance(mp, SampleMeasurement | ClassicalShadowMP | ShadowExpvalMP),
-            name=self.name,
-        )
-        pipeline.add_transform(_hash_exactly)
+        pipeline.add_transform(_prepare, self.wires, bool(expand_templates))
         return pipeline
 
+    @eager
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         config = execution_config or ExecutionConfig()
         _refuse_unsupported(config)
-        foreign = config.gradient_method == "backprop" and _interface(config) not in _OWN_INTERFACES
-        max_wires = config.device_options.get("max_state_wires", self.max_state_wires)
-        postselect_mode = config.mcm_config.postselect_mode
+        given = {name: config.device_options.get(name, own) for name, own in self.engine_options._asdict().items()}
+        options = _engine_options(**given)
+        results = []
         with drawing_from(self.stream), unrecorded():
-            if foreign:
-                return tuple(FullState(tape, max_wires).run(_interface(config)) for tape in circuits)
-            return tuple(simulate(tape, max_wires, postselect_mode) for tape in circuits)
-
-    def compute_vjp(self, circuits: Any, cotangents: Any, execution_config: Any = None) -> Any:
-        with torch.inference_mode(False), unrecorded():
-            return tuple(map(self._vjp, circuits, cotangents))
-
-    def _vjp(self, tape: Any, cotangent: Any) -> tuple[Any, ...]:
-        # PennyLane's gates cannot mix arrays with tensors, so the fixed parameters become tensors too.
-        values = [as_tensor(value) for value in tape.get_parameters(trainable_only=False)]
-        for index in tape.trainable_params:
-            values[index] = in_double(1.0 * values[index]).requires_grad_()
-        leaves = [values[index] for index in tape.trainable_params]
-        if not leaves:
-            return ()
-        results = simulate(tape.bind_new_parameters(values, range(len(values))), self.max_state_wires)
-        pairs = zip(results, cotangent, strict=True) if len(tape.measurements) > 1 else [(results, cotangent)]
-        total = sum((as_tensor(value) * as_tensor(weight)).sum() for value, weight in pairs)
-        total = total + 0 * leaves[0].real.sum()  # the results need not depend on any parameter
-        return tuple(
-            grad.conj().numpy(force=True) for grad in torch.autograd.grad(total, leaves, materialize_grads=True)
-        )
+            for tape in circuits:
+                result = simulate(
+                    transforms.with_measured_wires(tape, self.wires), options, config.mcm_config.postselect_mode
+                )
+                results.append(_as_tensors(result) if tape.shots and config.gradient_method == "backprop" else result)
+        return tuple(results)

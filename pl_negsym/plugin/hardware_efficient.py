@@ -1,14 +1,33 @@
 """The Born machine's circuit as a PennyLane template."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import pennylane as qp
 
-from pl_negsym.engines.chain_circuit import ChainCircuit
+from pl_negsym.circuit.templates import ENTANGLERS, ROTATIONS, StaircaseTemplate, staircase_template
 from pl_negsym.engines.noise import Noise
-from pl_negsym.plugin.channels import layer_noise
+from pl_negsym.plugin.reader import as_operations
+
+
+def check_gates(rotations: Sequence[str], entangler: str) -> tuple[str, ...]:
+    """The rotations as a tuple, if they and the entangler are among those allowed."""
+    names = (rotations,) if isinstance(rotations, str) else tuple(rotations)
+    if not names or any(name not in ROTATIONS for name in names):
+        raise ValueError(
+            f"rotations must be one or more of 'RX', 'RY' and 'RZ', such as ('RY', 'RZ'), but it is {rotations!r}. "
+            "For other gates, write your own ansatz."
+        )
+    if entangler not in ENTANGLERS:
+        raise ValueError(
+            f"entangler must be 'CNOT' or 'CZ', but it is {entangler!r}. For other gates, write your own ansatz."
+        )
+    return names
+
+
+def _template(weights: Any, rotations: Sequence[str], entangler: str, noise: Noise | None) -> StaircaseTemplate:
+    layers, n_qubits, _ = qp.math.shape(weights)[-3:]
+    return staircase_template(n_qubits, layers - 1, tuple(rotations), entangler, noise.channels if noise else ())
 
 
 class HardwareEfficient(qp.operation.Operation):
@@ -47,7 +66,7 @@ class HardwareEfficient(qp.operation.Operation):
         entangler: str = "CNOT",
         noise: Noise | None = None,
     ) -> None:
-        names, wires = ChainCircuit(rotations, entangler).rotations, qp.wires.Wires(wires)
+        names, wires = check_gates(rotations, entangler), qp.wires.Wires(wires)
         shape = tuple(qp.math.shape(weights))
         if len(shape) not in (3, 4) or shape[-2:] != (len(wires), len(names)) or not shape[-3]:
             raise ValueError(
@@ -57,17 +76,16 @@ class HardwareEfficient(qp.operation.Operation):
         self._hyperparameters = {"rotations": names, "entangler": entangler, "noise": noise}
         super().__init__(weights, wires=wires)
 
+    @property
+    def template(self) -> StaircaseTemplate:
+        """The circuit as plain data."""
+        return _template(self.data[0], **self.hyperparameters)
+
     @staticmethod
     def compute_decomposition(
         weights: Any, wires: Any, rotations: Sequence[str], entangler: str, noise: Noise | None
     ) -> list[Any]:
+        template = _template(weights, rotations, entangler, noise)
         if qp.math.ndim(weights) == 4:
             weights = qp.math.moveaxis(weights, 0, -1)
-        gates = []
-        for layer, rows in enumerate(weights):
-            if layer:
-                gates += [getattr(qp, entangler)(pair) for pair in pairwise(wires)]
-            for wire, row in zip(wires, rows, strict=True):
-                gates += [getattr(qp, name)(angle, wire) for name, angle in zip(rotations, row, strict=True)]
-            gates += layer_noise(noise, wires)
-        return gates
+        return as_operations(template.gates(), wires, [angle for layer in weights for row in layer for angle in row])

@@ -1,100 +1,78 @@
-"""Running one tape: on the template's engine, as a star, as a chain or, if it is narrow, on a full state."""
+"""Running tapes on our engines: for the device, in PennyLane's layout, and for a module, as one tensor."""
 
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pennylane as qp
 import torch
-from pennylane.exceptions import DeviceError
 from torch import Tensor
 
-from pl_negsym.engines import star
-from pl_negsym.engines.limits import memory_limit
-from pl_negsym.engines.plan import Circuit
-from pl_negsym.plugin import gates, measuring
-from pl_negsym.plugin.chains import Chain
-from pl_negsym.plugin.full_state import GATE_OVERHEAD, FullState
-from pl_negsym.plugin.gates import Unsupported
-from pl_negsym.plugin.measuring import Engine
-from pl_negsym.plugin.star_circuit import StarCircuit
-from pl_negsym.plugin.stars import read_star
+from pl_negsym.engines.choose import Options
+from pl_negsym.plugin.measurements import measure_exactly
+from pl_negsym.plugin.reading import Reading, as_one_batch, read
+from pl_negsym.plugin.running import Runner, interface_of
+from pl_negsym.plugin.shots import measure_with_shots
 
 
-def _template(tape: Any, device: torch.device) -> list[Tensor] | None:
-    """A lone `StarCircuit`, measured in Paulis of one qubit each, on the QNN's own engine."""
-    if len(tape.operations) != 1 or type(op := tape.operations[0]) is not StarCircuit or tape.shots:
-        return None
-    sites = {wire: site for site, wire in enumerate(op.wires)}
-    for mp in tape.measurements:
-        plain = type(mp) is qp.measurements.ExpectationMP and type(mp.obs) in (qp.X, qp.Y, qp.Z)
-        if not plain or mp.wires[0] not in sites:
-            return None
-    x, weights, *bias = (gates.as_tensor(value).to(device, torch.float64) for value in op.data)
-    if weights.ndim > 2 or (bias and bias[0].ndim):
-        return None
-    layers, noise = op.hyperparameters["layers"], op.hyperparameters["noise"]
-    noise = noise and dataclasses.replace(noise, readout=0.0)  # readout error is no part of the template
-    x, weights, offset = torch.atleast_2d(x), weights[None], bias[0][None] if bias else None
-    wanted = [(mp.obs.name[-1], sites[mp.wires[0]]) for mp in tape.measurements]
-    values, bits = {}, star.are_bits(x)
-    for pauli, on_data in {(pauli, site > 0) for pauli, site in wanted}:
-        circuit = Circuit(layers, pauli, bool(bias), noise)
-        if on_data:
-            values[pauli, True] = star.features(circuit, x, weights, pauli, bits)[:, 0].unbind(1)
-        else:
-            values[pauli, False] = star.expectation(circuit, x, weights, offset, bits).unbind(1)
-    return [values[pauli, site > 0][max(site - 1, 0)] for pauli, site in wanted]
+def read_tape(tape: Any) -> Reading:
+    measured = dict.fromkeys(label for mp in tape.measurements for label in mp.wires.labels)
+    return read(tape.operations, tuple(measured))
 
 
-def _best_engine(tape: Any, rows: int) -> Engine:
-    measuring.check(tape.measurements, sampled=bool(tape.shots))
-    ops, wires = list(gates.elementary(tape.operations)), tape.wires.labels
-    if not wires:
-        raise Unsupported("the circuit has no wires")
-    engines, reasons = [], []
-    readers: list[Callable[..., Engine]] = [read_star, Chain]
-    for read in readers:
-        try:
-            engines.append(read(ops, wires))
-        except Unsupported as reason:
-            reasons.append(str(reason))
-        if engines and engines[0].work(rows) < GATE_OVERHEAD * len(wires):
-            break
-    if not engines:
-        raise Unsupported("; and ".join(reasons))
-    return min(engines, key=lambda engine: engine.work(rows))
+def simulate(tape: Any, options: Options, postselect_mode: str | None = None) -> Any:
+    """A tape's results in float64, in the library of its parameters. Those from shots are NumPy's."""
+    reading = read_tape(tape)
 
-
-def simulate(tape: Any, max_state_wires: int, postselect_mode: str | None = None) -> Any:
-    """The tape's results, in PennyLane's layout: float64 tensors if it holds any tensor, else NumPy."""
-    tensors = [value for op in [*tape.operations, *tape.observables] for value in getattr(op, "data", ())]
-    tensors = [value for value in tensors if isinstance(value, Tensor)]
-    device = next((tensor.device for tensor in tensors if not tensor.is_cpu), torch.device("cpu"))
-    batch = gates.batch_size(tape.operations)
-    rows = torch.arange(1 if batch is None else batch, device=device)
-
-    def pack(results: list[Any]) -> Any:
-        if not tensors:
-            results = [value.numpy() if isinstance(value, Tensor) else value for value in results]
-        results = results if batch is not None else [value[0] for value in results]
+    def packed(results: Sequence[Any]) -> Any:
+        if reading.batch is None:
+            results = [result[0] for result in results]
         return results[0] if len(results) == 1 else tuple(results)
 
-    if (results := _template(tape, device)) is not None:
-        return pack(results)
-    full = FullState(tape, max_state_wires)
-    try:
-        engine = _best_engine(tape, len(rows))
-    except Unsupported as reason:
-        if full.available:
-            return full.run("torch" if tensors else "numpy", postselect_mode)
-        raise DeviceError(
-            f"This circuit is not supported on negsym.qubit at {len(tape.wires)} wires: {reason}. "
-            f"Use {'default.mixed' if full.mixed else 'lightning.qubit, or default.tensor for a wide circuit'}."
-        ) from None
-    if full.available and (full.work(len(rows)) < engine.work(len(rows)) or engine.memory(1) > memory_limit()):
-        return full.run("torch" if tensors else "numpy", postselect_mode)
     if not tape.shots:
-        return pack(measuring.exact(engine, tape.measurements, tape.wires, rows))
-    entries = [pack(entry) for entry in measuring.sampled(engine, tape.measurements, tape.wires, rows, tape.shots)]
-    return tuple(entries) if tape.shots.has_partitioned_shots else entries[0]
+        in_observables = [value for mp in tape.measurements if mp.obs is not None for value in mp.obs.data]
+        runner = Runner(reading, options, interface_of([*reading.values, *in_observables]), torch.float64)
+        return packed(measure_exactly(runner, tape.measurements))
+    with torch.no_grad():
+        entries = measure_with_shots(
+            Runner(reading, options, "numpy", torch.float64), tape.measurements, tape.shots, postselect_mode
+        )
+    return tuple(map(packed, entries)) if tape.shots.has_partitioned_shots else packed(entries[0])
+
+
+def _signature(tape: Any) -> list[Any] | None:
+    """Equal for tapes that measure the same. `None` where an observable holds a tensor, which may be a row's own."""
+    signature: list[Any] = []
+    for mp in tape.measurements:
+        values = getattr(mp.obs, "data", ())
+        if type(mp.obs) in (qp.X, qp.Y, qp.Z):
+            signature.append((type(mp), type(mp.obs), mp.wires.labels))
+        elif any(isinstance(value, Tensor) for value in values):
+            return None
+        else:  # PennyLane's hash goes by how the numbers print
+            signature.append((mp.hash, [np.asarray(value).tobytes() for value in values]))
+    return signature
+
+
+def _joined(reading: Reading, measurements: Sequence[Any], options: Options, dtype: torch.dtype) -> Tensor:
+    results = measure_exactly(Runner(reading, options, "torch", dtype), measurements)
+    if all(result.ndim == 1 for result in results):
+        return torch.stack(results, 1)
+    return torch.cat([result.reshape(len(result), -1) for result in results], 1)
+
+
+def simulate_batch(tape: Any, options: Options, dtype: torch.dtype) -> tuple[Tensor, int | None]:
+    """All the measurements (rows or 1, values) of a tape without shots, and the size of its batch."""
+    reading = read_tape(tape)
+    return _joined(reading, tape.measurements, options, dtype), reading.batch
+
+
+def simulate_rows(tapes: Sequence[Any], options: Options, dtype: torch.dtype) -> Tensor:
+    """All the measurements (tapes, values). Tapes that differ only in their parameters run as one batch."""
+    readings = [read_tape(tape) for tape in tapes]
+    signature = _signature(tapes[0])
+    measure_alike = signature is not None and all(_signature(tape) == signature for tape in tapes[1:])
+    if measure_alike and (batch := as_one_batch(readings)):
+        return _joined(batch, tapes[0].measurements, options, dtype).expand(len(tapes), -1)
+    pairs = zip(readings, tapes, strict=True)
+    return torch.stack([_joined(reading, tape.measurements, options, dtype).T.flatten() for reading, tape in pairs])

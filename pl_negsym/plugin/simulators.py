@@ -37,7 +37,7 @@ def state_bytes(name: str, n_wires: int) -> int:
 
 def require_state(name: str, n_wires: int, copies: int = WORKING_COPIES) -> None:
     """Refuse a circuit whose state, so many times over, the simulator cannot hold."""
-    narrower = f"Use fewer qubits, or the default backend, {OURS}, which keeps no state vector."
+    narrower = f"Use fewer qubits. A circuit that is shallow, a star or a tree may fit on the default backend, {OURS}."
     require_memory(
         copies * state_bytes(name, n_wires),
         f"{name} with {n_wires} qubits",

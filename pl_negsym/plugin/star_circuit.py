@@ -6,10 +6,11 @@ from typing import Any
 
 import pennylane as qp
 
+from pl_negsym.circuit.gates import RY
+from pl_negsym.circuit.templates import ENCODING, StarTemplate, star_template
 from pl_negsym.engines.noise import Noise
-from pl_negsym.plugin.channels import layer_noise
+from pl_negsym.plugin.reader import as_operations
 
-_GATES = {"XX": qp.IsingXX, "ZZ": qp.IsingZZ}
 PAULI_OBSERVABLES = {"X": qp.X, "Y": qp.Y, "Z": qp.Z}
 
 
@@ -17,9 +18,13 @@ def parse_layers(layers: str | Sequence[str]) -> tuple[str, ...]:
     """`"XX-ZZ"` or `["XX", "ZZ"]` as a tuple of layer names."""
     parts = layers.split("-") if isinstance(layers, str) else layers if isinstance(layers, Sequence) else ()
     names = tuple(str(name).strip().upper() for name in parts)
-    if not names or not set(names) <= set(_GATES):
+    if not names or not set(names) <= {"XX", "ZZ"}:
         raise ValueError(f"layers must be XX and ZZ joined by hyphens, such as 'XX-ZZ', but it is {layers!r}.")
     return names
+
+
+def _template(n_features: int, layers: tuple[str, ...], has_bias: bool, noise: Noise | None) -> StarTemplate:
+    return star_template(n_features, layers, has_bias, noise.channels if noise else ())
 
 
 class StarCircuit(qp.operation.Operation):
@@ -71,17 +76,17 @@ class StarCircuit(qp.operation.Operation):
     def ndim_params(self) -> tuple[int, ...]:
         return (1, 2, 0)[: len(self.data)]
 
+    @property
+    def template(self) -> StarTemplate:
+        """The circuit as plain data."""
+        settings = self.hyperparameters
+        return _template(len(self.wires) - 1, settings["layers"], len(self.data) > 2, settings["noise"])
+
     @staticmethod
     def compute_decomposition(
         x: Any, weights: Any, bias: Any = None, *, wires: Any, layers: tuple[str, ...], noise: Noise | None
     ) -> list[Any]:
-        readout, *data = wires
-        angles = math.pi * qp.math.T(x)
-        gates = [qp.RY(angle, wire) for angle, wire in zip(angles, data, strict=True)]
-        gates += [qp.X(readout), qp.H(readout)]
-        for layer, row in zip(layers, weights, strict=True):
-            gates += [_GATES[layer](angle, [readout, wire]) for angle, wire in zip(row, data, strict=True)]
-            gates += layer_noise(noise, wires)
-        if bias is not None:
-            gates.append(qp.RZ(bias, readout))
-        return [*gates, qp.H(readout)]
+        template = _template(len(wires) - 1, layers, bias is not None, noise)
+        angles = [*(math.pi * qp.math.T(x)), *(angle for row in weights for angle in row), bias]
+        gates = (gate._replace(kind=RY) if gate.kind is ENCODING else gate for gate in template.gates())
+        return as_operations(gates, wires, angles)

@@ -33,17 +33,28 @@ def expand_as_default_qubit(tape: Any) -> Any:
         return qp.devices.preprocess.decompose(tape, stopping_condition=is_final, name="negsym.qubit")
 
 
-def _holds_product(op: Any) -> bool:
-    return isinstance(op, qp.ops.Prod) or (isinstance(op, qp.ops.SymbolicOp) and _holds_product(op.base))
+def holds_product(op: Any) -> bool:
+    return isinstance(op, qp.ops.Prod) or (isinstance(op, qp.ops.SymbolicOp) and holds_product(op.base))
 
 
 @qp.transform
 def expand_products(tape: Any) -> Any:
     """Apply a product's factors one by one. Its matrix would drop the gradient of a torch angle."""
-    if not any(map(_holds_product, tape.operations)):
+    if not any(map(holds_product, tape.operations)):
         return [tape], only_result
     with unrecorded():
-        return qp.devices.preprocess.decompose(tape, lambda op: not (_holds_product(op) and op.has_decomposition))
+        return qp.devices.preprocess.decompose(tape, lambda op: not (holds_product(op) and op.has_decomposition))
+
+
+def in_double(value: Any) -> Any:
+    """A parameter of any interface in double precision, with its gradient."""
+    wider = {"float32": "float64", "complex64": "complex128"}.get(qp.math.get_dtype_name(value))
+    return value if wider is None else qp.math.cast(value, wider)
+
+
+def has_dynamic_parts(operations: Sequence[Any]) -> bool:
+    """Whether there is a mid-circuit measurement, or a wire that the circuit allocates."""
+    return any(issubclass(kind, qp.ops.MidMeasure | qp.allocation.Allocate) for kind in set(map(type, operations)))
 
 
 def standard_order(tape: Any) -> list[Hashable]:
@@ -61,14 +72,27 @@ def standard_order(tape: Any) -> list[Hashable]:
     return list(range(len(wires))) if is_numbered else wires
 
 
-@qp.transform
-def name_measured_wires(tape: Any, device_wires: Any) -> Any:
-    """Give measurements such as `qp.probs()` their wires, so that no later rewrite changes the order of the bits."""
+def with_measured_wires(tape: Any, device_wires: Any) -> Any:
+    """The tape with wires for measurements such as `qp.probs()`, so that no rewrite changes the order of the bits."""
     if all(mp.obs is not None or mp.wires for mp in tape.measurements):
-        return [tape], only_result
+        return tape
     wires = device_wires or qp.wires.Wires(standard_order(tape))
     measurements = [copy.copy(mp) for mp in tape.measurements]
     for mp in measurements:
         if mp.obs is None and not mp.wires:
             mp._wires = wires  # as PennyLane's own `validate_device_wires` does
-    return [tape.copy(measurements=measurements)], only_result
+    return tape.copy(measurements=measurements)
+
+
+@qp.transform
+def name_measured_wires(tape: Any, device_wires: Any) -> Any:
+    return [with_measured_wires(tape, device_wires)], only_result
+
+
+def require_wires(tape: Any, device_wires: Any) -> None:
+    """Refuse a tape with a wire that the device lacks. PennyLane's own check costs 10 microseconds a gate."""
+    if not device_wires:
+        return
+    used = {label for part in (*tape.operations, *tape.measurements) for label in part.wires.labels}
+    if missing := {label for label in used - device_wires.toset() if not isinstance(label, qp.allocation.DynamicWire)}:
+        raise qp.exceptions.WireError(f"The circuit has wires that are not found on the device: {missing}")

@@ -22,7 +22,7 @@ import numpy as np
 
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.symmetry.flips import SIGN, Flips, eliminate, unpack
-from pl_negsym.symmetry.gates import Circuit, Word
+from pl_negsym.symmetry.rotations import Rotations, Word
 from pl_negsym.symmetry.symbols import Coefficient, Symbol, Unprovable
 
 _ROUNDING = 1e-12  # how near an angle must be to a multiple of pi/2 to count as one
@@ -147,7 +147,7 @@ class Proof:
         groups: The flips of each output.
     """
 
-    def __init__(self, circuit: Circuit, n_bits: int) -> None:
+    def __init__(self, circuit: Rotations, n_bits: int) -> None:
         factors = [Symbol.of(getattr(factor, "real", factor)) for factor in circuit.factors]
         if any(factor.has_bits for factor in factors):
             raise Unprovable("its input enters an observable or a channel")

@@ -14,8 +14,8 @@ from pl_negsym.plugin.samples import samples_from_counts
 from pl_negsym.plugin.transforms import expand_templates, name_measured_wires
 from pl_negsym.symmetry.branches import Route, following
 from pl_negsym.symmetry.calls import Call, Style, is_weight, like
-from pl_negsym.symmetry.gates import Circuit, lower
 from pl_negsym.symmetry.integers import BIT, NARROW_TYPES, Whole
+from pl_negsym.symmetry.rotations import Rotations, lower
 from pl_negsym.symmetry.symbols import OUTSIDE_WEIGHT, Symbol, Symbols, Unprovable, tracing
 
 _PROBES = 16
@@ -38,7 +38,7 @@ class Trace(NamedTuple):
         unsafe_types: Types of input in which the circuit's arithmetic may give other angles.
     """
 
-    circuit: Circuit
+    circuit: Rotations
     weights: dict[str, NDArray[np.int64]]
     unsafe_types: tuple[str, ...]
 
@@ -64,7 +64,7 @@ def _record(call: Call, x: Any) -> qp.tape.QuantumScript:
     return tape
 
 
-def _follow(call: Call, x: Any) -> tuple[Circuit, Route]:
+def _follow(call: Call, x: Any) -> tuple[Rotations, Route]:
     """The gates for this input, and the way by which the user's code comes to them."""
     with following(call.function) as route:
         circuit = lower(_record(call, x))
@@ -86,7 +86,7 @@ def _probe_bits(n_bits: int, rng: np.random.Generator) -> NDArray[np.int64]:
     return bits
 
 
-def _agree(traced: Circuit, real: Circuit, probe: int) -> bool:
+def _agree(traced: Rotations, real: Rotations, probe: int) -> bool:
     if [word for word, _ in traced.rotations] != [word for word, _ in real.rotations]:
         return False
     if traced.outputs != real.outputs or len(traced.factors) != len(real.factors):
@@ -104,7 +104,7 @@ def _agree(traced: Circuit, real: Circuit, probe: int) -> bool:
 
 
 def _replay(
-    call: Call, traced: Circuit, route: Route, styles: dict[str, Style], bits: NDArray, weights: dict[str, NDArray]
+    call: Call, traced: Rotations, route: Route, styles: dict[str, Style], bits: NDArray, weights: dict[str, NDArray]
 ) -> set[str]:
     """Symbols cannot notice every test of type or identity, nor a function's own state. Real runs show those.
 

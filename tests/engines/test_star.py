@@ -1,13 +1,16 @@
 import math
 
+import pennylane as qp
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pl_negsym import QNN, Noise
-from pl_negsym.engines import limits, series, star
-from pl_negsym.engines.products import leave_one_out, product
+from pl_negsym.engines import limits
+from pl_negsym.engines.star import qnn as star
+from pl_negsym.engines.star import series
+from pl_negsym.engines.star.products import leave_one_out, product
 from tests.oracles import assert_same, reference
 
 OFFSETS = [0, 1e-13, 1e-9, 1e-6, 9e-5, 2e-4, 1e-2, 4e-2]
@@ -40,24 +43,24 @@ def inputs_of(qnn, x):
     return [*qnn.parameters(), *([x] if x.requires_grad else [])]
 
 
-@pytest.fixture(params=["paths", "dense"])
-def route(request, monkeypatch):
-    monkeypatch.setattr(star, "prefers_dense", lambda *_: request.param == "dense")
+@pytest.fixture(params=["star", "vector"])
+def device(request, monkeypatch):
     monkeypatch.setattr(star, "_FEW_FACTORS", 0)
+    return qp.device("negsym.qubit", engine=request.param)
 
 
 @settings(max_examples=80)
 @given(cases())
-def test_readout_and_two_derivatives_match_default_qubit(route, case):
+def test_readout_and_two_derivatives_match_default_qubit(device, case):
     qnn, x = case
-    assert_same(qnn(x), reference(qnn, x), inputs_of(qnn, x))
+    assert_same(qnn.with_backend(device)(x), reference(qnn, x), inputs_of(qnn, x))
 
 
 @settings(max_examples=40)
 @given(cases(), st.sampled_from("XYZ"))
-def test_features_and_two_derivatives_match_default_qubit(route, case, basis):
+def test_features_and_two_derivatives_match_default_qubit(device, case, basis):
     qnn, x = case
-    assert_same(qnn.features(x, basis), reference(qnn, x, basis), inputs_of(qnn, x))
+    assert_same(qnn.with_backend(device).features(x, basis), reference(qnn, x, basis), inputs_of(qnn, x))
 
 
 strengths = st.sampled_from([0, 0, 0.07, 0.3, 0.5])

@@ -126,9 +126,9 @@ def test_channels_on_default_mixed_and_readout_anywhere():
     torch.testing.assert_close(ours(strings(3)), mixed(strings(3)))
     torch.testing.assert_close(ours.expectation(cost), mixed.expectation(cost))
     assert_fits(born.with_backend(None, shots=5, noise=Noise(readout=0.2)).sample(5000), mixed.probs())
-    for backend in (None, "lightning.qubit"):
-        with pytest.raises(DeviceError, match=r"default\.mixed"):
-            born.with_backend(backend, noise=Noise(bit_flip=0.1))
+    with pytest.raises(DeviceError, match="Use the default backend"):
+        born.with_backend("lightning.qubit")
+    torch.testing.assert_close(born.with_backend(None).probs(), born.probs())
 
 
 @pytest.mark.parametrize("kind", [BornMachine, MarkovChain])
@@ -203,7 +203,7 @@ def test_markov_chain_is_its_transition_probabilities():
         (lambda: machine().expectation(lambda bits: 1 / bits.sum(-1)), FloatingPointError, "not finite"),
         (lambda: machine().distribution(torch.zeros(3, 1)), ValueError, "must end in"),
         (lambda: BornMachine(100).probs(), SizeError, "log_prob"),
-        (lambda: BornMachine(100, depth=20), SizeError, "bond dimension"),
+        (lambda: BornMachine(100, depth=20), SizeError, "Born machine of 100 qubits"),
         (lambda: BornMachine(100, backend="lightning.qubit"), SizeError, "100 qubits"),
         (lambda: BornMachine(3, rotations=("H",)), ValueError, "rotations"),
         (lambda: BornMachine(3, entangler="SWAP"), ValueError, "entangler"),

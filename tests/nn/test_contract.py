@@ -191,7 +191,7 @@ def test_predicting_runs_the_network_in_evaluation_mode(mode):
     with mode():
         assert_equal(posterior.predict(BITS), posterior.predict(BITS))
         adapted = learner.adapt(BITS, TARGETS)
-        assert_equal(adapted(BITS), learner(BITS[None], TARGETS[None], BITS[None])[0])
+        torch.testing.assert_close(adapted(BITS), learner(BITS[None], TARGETS[None], BITS[None])[0])
     assert_equal(network.state_dict(), before)
     assert all(part.training for part in network.modules())
     assert not any(weight.is_inference() for weight in adapted.parameters())

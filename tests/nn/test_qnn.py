@@ -153,7 +153,7 @@ def test_the_qnode_does_not_guess_a_bias():
 
 
 def test_features_too_large_are_refused():
-    with pytest.raises(SizeError, match="60,000 rows"):
+    with pytest.raises(SizeError, match="Send fewer rows"):
         QNN(784, 256).features(torch.zeros(784, dtype=torch.bool).expand(60_000, -1))
 
 
@@ -205,8 +205,8 @@ def test_bad_input(x, message, backend):
         ({"backend": qp.device("default.qubit", wires=3)}, DeviceError, "needs 4 qubits"),
         ({"in_features": 64, "backend": "lightning.qubit"}, SizeError, "65 qubits would need about 1e12 GiB"),
         ({"in_features": 16, "backend": "default.mixed"}, SizeError, "1,280.0 GiB"),
-        ({"in_features": 784, "layers": ["XX", "ZZ"] * 15}, SizeError, "30 layers.*GiB.*fewer layers"),
-        ({"backend": "lightning.qubit", "noise": Noise(readout=0.1)}, DeviceError, "default.mixed"),
+        ({"in_features": 784, "layers": ["XX", "ZZ"] * 15}, SizeError, "(?s)30 layers.*GiB.*fewer layers"),
+        ({"backend": "lightning.qubit", "noise": Noise(readout=0.1)}, DeviceError, "the default backend"),
     ],
 )
 def test_bad_arguments(arguments, error, message):

@@ -38,7 +38,7 @@ def test_a_users_circuit_gets_the_same_guarantees(circuit, backend):
     for clone in (copy.deepcopy(module), pickle.loads(pickle.dumps(module)), module.with_backend("lightning.qubit")):
         torch.testing.assert_close(clone(x), module(x))
     zeros = {name: torch.zeros_like(value) for name, value in module.named_parameters()}
-    assert functional_call(module, zeros, x[0].bool()).tolist() == [0, 1, 0]
+    assert functional_call(module, zeros, x[0].bool()).tolist() == pytest.approx([0, 1, 0], abs=1e-14)
 
 
 def test_a_qnode_keeps_its_transforms_and_shots():

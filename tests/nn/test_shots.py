@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pl_negsym import QNN, Noise
-from pl_negsym.engines import star
+from pl_negsym.engines.star import qnn as star
 from tests.oracles import assert_same, reference
 
 

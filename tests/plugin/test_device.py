@@ -2,88 +2,13 @@ import numpy as np
 import pennylane as qp
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from pennylane.exceptions import DeviceError
-from scipy.stats import chisquare
 
 from pl_negsym import QNN
-from pl_negsym.engines import limits
-from pl_negsym.engines.limits import SizeError
-from pl_negsym.plugin import simulate
-from pl_negsym.plugin.chains import Chain
-from pl_negsym.plugin.stars import read_star
-from tests.oracles import assert_same, float64, paper_gates
-from tests.plugin import random_circuits
-
-seeds = st.integers(0, 2**31)
+from tests.oracles import assert_same, paper_gates
 
 
-def engines_only(**options):
-    return qp.device("negsym.qubit", max_state_wires=0, **options)
-
-
-def compare(circuit, oracle, batch):
-    measurements = circuit.measurements()
-    x = torch.randn(*batch, len(circuit.wires), dtype=torch.float64, requires_grad=True)
-    weights = torch.randn(circuit.n_weights, dtype=torch.float64, requires_grad=True)
-
-    def run(device):
-        @qp.qnode(device)
-        def qnode():
-            circuit(x, weights)
-            return [measure() for measure in measurements]
-
-        return qnode()
-
-    with float64():
-        ours, theirs = run(engines_only()), run(qp.device(oracle))
-    assert [value.shape for value in ours] == [value.shape for value in theirs]
-    assert_same(*(torch.cat([value.flatten() for value in values]) for values in (ours, theirs)), [x, weights])
-
-
-@settings(max_examples=80)
-@given(seeds, st.integers(1, 5), st.integers(1, 4), st.sampled_from([(), (3,)]), st.booleans())
-def test_random_stars(monkeypatch, seed, width, depth, batch, noisy):
-    monkeypatch.setattr(simulate, "Chain", read_star)
-    compare(random_circuits.star(seed, width, depth, noisy), "default.mixed" if noisy else "default.qubit", batch)
-
-
-@settings(max_examples=60)
-@given(seeds, st.integers(1, 6), st.integers(0, 2), st.sampled_from([(), (3,)]))
-def test_random_chains(monkeypatch, seed, width, depth, batch):
-    monkeypatch.setattr(simulate, "read_star", Chain)
-    compare(random_circuits.chain(seed, width, depth), "default.qubit", batch)
-
-
-@pytest.mark.parametrize("shape", [random_circuits.star, random_circuits.chain])
-def test_a_batch_in_pieces(monkeypatch, shape):
-    monkeypatch.setattr(limits, "_LARGE_BYTES", 1)
-    compare(shape(3, 4, 2), "default.qubit", (3,))
-
-
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("shape", ["star", "noisy star", "chain"])
-def test_samples_fit_the_exact_distribution(monkeypatch, shape, seed):
-    if shape == "chain":
-        circuit = random_circuits.chain(seed, 5, 2)
-        monkeypatch.setattr(simulate, "read_star", Chain)
-    else:
-        circuit = random_circuits.star(seed, 4, 3, noisy=shape == "noisy star")
-    x, weights = (torch.randn(size).double().numpy() for size in ((2, len(circuit.wires)), circuit.n_weights))
-    word = circuit.word()
-
-    def qnode():
-        circuit(x, weights)
-        return qp.probs(circuit.wires[:0:-1]), qp.expval(word()), qp.var(word())
-
-    exact = qp.QNode(qnode, qp.device("default.mixed"))()
-    found = qp.QNode(qnode, engines_only(), shots=20_000)()
-    for observed, expected in zip(found[0], exact[0], strict=True):
-        common = expected > 5e-4
-        assert observed[~common].sum() < 5e-3
-        assert chisquare(2e4 * observed[common], 2e4 * expected[common], sum_check=False).pvalue > 1e-4
-    np.testing.assert_allclose(found[1:], exact[1:], atol=0.04)
+def negsym(**options):
+    return qp.device("negsym.qubit", **options)
 
 
 def ghz(width, star=True):
@@ -97,12 +22,12 @@ def test_a_wide_ghz_state(star):
     def everywhere():
         return qp.prod(*map(qp.X, range(300)))
 
-    @qp.qnode(engines_only())
+    @qp.qnode(negsym())
     def exact():
         ghz(300, star)
         return qp.expval(everywhere()), qp.var(qp.Z(3) + qp.Z(200) + qp.X(7)), qp.probs([299, 5])
 
-    @qp.qnode(engines_only(), shots=[100, 50])
+    @qp.qnode(negsym(), shots=[100, 50])
     def sampled():
         ghz(300, star)
         return (
@@ -129,7 +54,7 @@ def test_bits_come_in_the_order_of_pennylanes_simulators(measure, labels):
         qp.CNOT(labels[1:])
         return measure()
 
-    ours, theirs = (qp.QNode(circuit, device, shots=5)() for device in (engines_only(), qp.device("default.qubit")))
+    ours, theirs = (qp.QNode(circuit, device, shots=5)() for device in (negsym(), qp.device("default.qubit")))
     np.testing.assert_equal(ours, theirs)
 
 
@@ -137,11 +62,11 @@ def test_seeds():
     def draw(device):
         return qp.QNode(lambda: (ghz(3), qp.sample())[1], device, shots=40)().tolist()
 
-    first = draw(engines_only())
-    assert draw(engines_only()) != first
+    first = draw(negsym())
+    assert draw(negsym()) != first
     torch.manual_seed(0)
-    assert draw(engines_only()) == first
-    assert draw(engines_only(seed=4)) == draw(engines_only(seed=4))
+    assert draw(negsym()) == first
+    assert draw(negsym(seed=4)) == draw(negsym(seed=4))
 
 
 def paper_qnode(device, **options):
@@ -166,7 +91,7 @@ def test_the_papers_circuit_at_784_qubits_through_torch_layer():
 @pytest.mark.parametrize("method", ["best", "backprop", "adjoint", "parameter-shift"])
 def test_numpy_values_and_autograd_gradients(method):
     x, weights = np.random.default_rng(0).random((2, 3)), qp.numpy.array([[0.3, 0.4, 2], [1, -1, 0.2]])
-    ours, theirs = paper_qnode(engines_only(), diff_method=method), paper_qnode(qp.device("default.qubit"))
+    ours, theirs = paper_qnode(negsym(), diff_method=method), paper_qnode(qp.device("default.qubit"))
     assert type(ours(x, weights.numpy())) is np.ndarray
     np.testing.assert_allclose(ours(x, weights.numpy()), theirs(x, weights))
     np.testing.assert_allclose(qp.jacobian(ours)(x, weights), qp.jacobian(theirs)(x, weights), atol=1e-12)
@@ -180,7 +105,7 @@ def test_autograds_second_derivative_is_right():
 
 @pytest.mark.parametrize("embed", [qp.BasisState, qp.BasisEmbedding])
 def test_basis_states(embed):
-    @qp.qnode(engines_only())
+    @qp.qnode(negsym())
     def circuit():
         embed(torch.tensor([1, 0] * 20), wires=range(40))
         qp.CNOT([0, 39])
@@ -192,7 +117,7 @@ def test_basis_states(embed):
 def test_trainable_coefficients_and_an_untouched_wire():
     weights = torch.tensor([0.5, 2.0], dtype=torch.float64, requires_grad=True)
 
-    @qp.qnode(engines_only(wires=["a", "b", "idle"]))
+    @qp.qnode(negsym(wires=["a", "b", "idle"]))
     def circuit():
         qp.RX(weights[0], "a")
         return qp.expval(qp.dot(weights, [qp.Z("idle"), qp.Y("a")])), qp.probs()
@@ -211,14 +136,9 @@ def test_a_probability_of_zero_keeps_its_second_derivative(seed):
         qp.IsingXX(angles[0], [0, 1])
         return qp.probs([1, 0])
 
-    ours, theirs = (qp.QNode(circuit, device)() for device in (engines_only(), qp.device("default.qubit")))
+    ours, theirs = (qp.QNode(circuit, device)() for device in (negsym(), qp.device("default.qubit")))
     assert ours.min() >= 0
     assert_same(ours, theirs, [angles])
-
-
-def test_gates_that_commute_with_the_layer_do_not_end_it():
-    gates = [gate for k in range(1, 30) for gate in (qp.IsingZZ(0.1, [k, 0]), qp.RZ(0.2, 0), qp.H(k))]
-    assert read_star(gates, range(30)).bases == ["Z"]
 
 
 def ring(width):
@@ -239,32 +159,3 @@ def test_any_other_narrow_circuit_is_computed():
     for circuit in (lambda: ring(6), measured, lambda: (ghz(3), qp.state())[1]):
         ours, theirs = (qp.QNode(circuit, qp.device(name))() for name in ("negsym.qubit", "default.qubit"))
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
-
-
-@pytest.mark.parametrize(
-    ("extra", "message"),
-    [
-        (lambda: (qp.CNOT([1, 2]), qp.CNOT([2, 3])), r"CNOT on wires \[1, 2\] does not touch.*lightning.qubit"),
-        (lambda: qp.Toffoli([1, 2, 3]), r"Toffoli on wires \[1, 2, 3\]"),
-        (lambda: [qp.CZ([0, 1]) @ qp.H(0) for _ in range(13)], "limit of 12"),
-        (lambda: (qp.CZ([5, 6]), qp.BitFlip(0.1, 0)), "default.mixed"),
-        (lambda: qp.StatePrep([0, 1, 0, 0], [50, 51]), "StatePrep"),
-        (lambda: qp.measure(3, postselect=1), "Projector"),
-    ],
-)
-def test_any_other_wide_circuit_is_refused(extra, message):
-    @qp.qnode(qp.device("negsym.qubit"))
-    def circuit():
-        ghz(40)
-        extra()
-        return qp.expval(qp.Z(0))
-
-    with pytest.raises(DeviceError, match=message):
-        circuit()
-
-
-def test_results_too_large_are_refused():
-    with pytest.raises(SizeError, match="probs on 100 wires"):
-        qp.QNode(lambda: (ghz(100), qp.probs())[1], engines_only())()
-    with pytest.raises(DeviceError, match="State needs the whole state"):
-        qp.QNode(lambda: (ghz(100), qp.state())[1], engines_only())()

@@ -4,7 +4,7 @@ import numpy as np
 import pennylane as qp
 import pytest
 
-from pl_negsym.symmetry.gates import lower
+from pl_negsym.symmetry.rotations import lower
 
 NAMES = """
     H X Y Z S T SX RX RY RZ Rot PhaseShift U1 U2 U3 CNOT CY CZ CH SWAP ISWAP SISWAP ECR PSWAP CSWAP CCZ

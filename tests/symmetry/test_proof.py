@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pl_negsym import QNN, Noise, QuantumModule, audit
-from pl_negsym.engines.limits import LIMIT_VARIABLE, SizeError
+from pl_negsym.engines.limits import MEMORY_VARIABLE, SizeError
 
 PI = np.pi
 DEVICE = qp.device("default.qubit")
@@ -224,6 +224,6 @@ def test_a_wide_circuit_runs_nothing_on_its_device():
 
 def test_a_proof_past_the_memory_limit_is_refused(monkeypatch):
     qnn = QNN(400)
-    monkeypatch.setenv(LIMIT_VARIABLE, "0.0001")
+    monkeypatch.setenv(MEMORY_VARIABLE, "0.0001")
     with pytest.raises(SizeError, match="800 rotations"):
         audit(qnn)

@@ -1,0 +1,120 @@
+"""What can be asked of a circuit. An engine answers each with one tensor, whose first axis is the rows."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pl_negsym.circuit.gates import LETTERS
+
+# A product of one-qubit operators: some wires in rising order, each with one of `LETTERS` other than "I".
+Word = tuple[tuple[int, str], ...]
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """The mean (rows, words) of each word."""
+
+    words: tuple[Word, ...]
+
+
+@dataclass(frozen=True)
+class MeanSquare:
+    """The mean (rows,) of the square of a sum of Pauli words. Their coefficients are the array in `slot`."""
+
+    words: tuple[Word, ...]
+    slot: int
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    """The distribution (rows, 2**wires) of the bits of these wires. The first is the most significant."""
+
+    wires: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Booleans (rows, shots, wires) from measuring these wires together."""
+
+    wires: tuple[int, ...]
+    shots: int
+
+
+@dataclass(frozen=True)
+class Density:
+    """The reduced density matrix (rows, 2**wires, 2**wires)."""
+
+    wires: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class State:
+    """The amplitudes (rows, 2**wires). The wires are all of the circuit's, in any order."""
+
+    wires: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """The distribution of all the wires' bits, in any form that gives both samples and their probabilities.
+
+    It is the table that `Probabilities` gives, or the sites (rows, wires, bond, 2, bond) of a matrix product state.
+    """
+
+    wires: tuple[int, ...]
+
+
+Quantity = Expectations | MeanSquare | Probabilities | Samples | Density | State | Distribution
+
+
+def basis_of(letter: str) -> str:
+    """The Pauli in whose basis a letter is diagonal."""
+    return "Z" if letter in "01" else letter
+
+
+def measured_bases(quantities: Iterable[Quantity]) -> dict[int, str | None]:
+    """The wires that the quantities depend on. Each has the one basis in which it is measured, or `None`."""
+    bases: dict[int, str | None] = {}
+    for quantity in quantities:
+        pairs: Iterable[tuple[int, str | None]]
+        if isinstance(quantity, Expectations | MeanSquare):
+            pairs = ((wire, basis_of(letter)) for word in quantity.words for wire, letter in word)
+        else:
+            pairs = zip(quantity.wires, itertools.repeat(None if isinstance(quantity, Density | State) else "Z"))
+        for wire, basis in pairs:
+            bases[wire] = basis if bases.get(wire, basis) == basis else None
+    return bases
+
+
+def shared_settings(words: Sequence[Word]) -> tuple[list[dict[int, str]], list[int]]:
+    """Few ways to measure each wire in one basis that cover all the words, and the way that serves each word."""
+    settings: list[dict[int, str]] = []
+    chosen = []
+    for word in words:
+        bases = {wire: basis_of(letter) for wire, letter in word}
+        fits = (all(setting.get(wire, basis) == basis for wire, basis in bases.items()) for setting in settings)
+        index = next((index for index, fit in enumerate(fits) if fit), len(settings))
+        if index == len(settings):
+            settings.append({})
+        settings[index].update(bases)
+        chosen.append(index)
+    return settings, chosen
+
+
+def _letter_product(first: str, second: str) -> tuple[complex, str]:
+    overlaps = {letter: np.trace(LETTERS[letter] @ LETTERS[first] @ LETTERS[second]) / 2 for letter in "IXYZ"}
+    return next((complex(phase), letter) for letter, phase in overlaps.items() if phase)
+
+
+_PRODUCTS = {pair: _letter_product(*pair) for pair in itertools.product("IXYZ", repeat=2)}
+
+
+def word_product(first: Word, second: Word) -> tuple[complex, Word]:
+    """The product of two Pauli words, as a phase and a word."""
+    letters, phase = dict(first), 1 + 0j
+    for wire, letter in second:
+        factor, letters[wire] = _PRODUCTS[letters.get(wire, "I"), letter]
+        phase *= factor
+    return phase, tuple(sorted((wire, letter) for wire, letter in letters.items() if letter != "I"))

@@ -1,0 +1,267 @@
+"""The matrices of many blocks of gates, from a few torch calls.
+
+A short run of rotations and fixed gates is a trigonometric polynomial in its angles t:
+
+    U(t) = sum over j of  sin(f_j . t + s_j) C_j
+
+The frequencies f, shifts s and matrices C depend only on the kinds of the gates. So all runs of the same kinds cost
+one sine and two matrix products together. A longer block is cut into such runs, called factors, which are multiplied.
+"""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pl_negsym.circuit import Gate, Parameters
+from pl_negsym.circuit.blocks import Block
+from pl_negsym.circuit.gates import LETTERS, TURNS, MatrixGate, PauliGate, without_rounding
+from pl_negsym.engines.constants import Constant, indices
+
+Item = TypeVar("Item")
+
+_MAX_FREQUENCIES = 27  # in a factor: three controlled rotations. Past that, a matrix product costs less than the sines
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """The items of each key, in order of first appearance."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """Tensors (rows or 1, count, ...) joined along their second axis."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = max(part.shape[0] for part in parts)
+    return torch.cat([part if part.shape[0] == rows else part.expand(rows, *part.shape[1:]) for part in parts], 1)
+
+
+def embedded(matrix: Tensor, places: Sequence[int], n_places: int, dimension: int = 2) -> Tensor:
+    """Matrices (..., size, size) on some `places` of a block, as matrices on all of them."""
+    if list(places) == list(range(n_places)):
+        return matrix
+    order = [*places, *(place for place in range(n_places) if place not in places)]
+    identity = torch.eye(dimension ** (n_places - len(places)), dtype=matrix.dtype, device=matrix.device)
+    wide = matrix[..., :, None, :, None] * identity[:, None, :]
+    axes = [1 + order.index(place) for place in range(n_places)]
+    wide = wide.reshape(-1, *[dimension] * (2 * n_places)).permute(0, *axes, *(axis + n_places for axis in axes))
+    return wide.reshape(*matrix.shape[:-2], dimension**n_places, dimension**n_places)
+
+
+class Selection:
+    """Picks entries along the second axis. It costs nothing where they are all of them, in order."""
+
+    def __init__(self, chosen: Sequence[int], count: int) -> None:
+        self._indices = None if list(chosen) == list(range(count)) else indices(chosen)
+
+    def __call__(self, pool: Tensor) -> Tensor:
+        return pool if self._indices is None else pool.index_select(1, self._indices.like(pool))
+
+
+class OrderedProducts:
+    """Multiplies sequences of matrices from one pool, all at once, by halving every sequence in each round.
+
+    Args:
+        sequences: For each product, the places in the pool of its matrices, the first to be applied first.
+        count: The size of the pool.
+    """
+
+    def __init__(self, sequences: Sequence[Sequence[int]], count: int) -> None:
+        self._rounds: list[tuple[Selection, Selection, Selection | None]] = []
+        while any(len(sequence) > 1 for sequence in sequences):
+            earlier = [place for sequence in sequences for place in sequence[:-1:2]]
+            later = [place for sequence in sequences for place in sequence[1::2]]
+            unpaired = [sequence[-1] for sequence in sequences if len(sequence) % 2]
+            rest = Selection(unpaired, count) if unpaired else None
+            self._rounds.append((Selection(earlier, count), Selection(later, count), rest))
+            products, leftovers = itertools.count(), itertools.count(len(earlier))
+            sequences = [
+                [*itertools.islice(products, len(own) // 2), *itertools.islice(leftovers, len(own) % 2)]
+                for own in sequences
+            ]
+            count = len(earlier) + len(unpaired)
+        self._results = Selection([sequence[0] for sequence in sequences], count)
+
+    def __len__(self) -> int:
+        return len(self._rounds)
+
+    def __call__(self, pool: Tensor) -> Tensor:
+        """(rows, count, ..., size, size) -> (rows, sequences, ..., size, size)."""
+        for earlier, later, rest in self._rounds:
+            products = later(pool) @ earlier(pool)
+            pool = products if rest is None else torch.cat([products, rest(pool)], 1)
+        return self._results(pool)
+
+
+# The kinds of a factor's gates, with their places in the block and whether their angles are batched.
+_Pattern = tuple[tuple[Hashable, tuple[int, ...], bool], ...]
+
+
+def _pattern(factor: Block) -> _Pattern:
+    return tuple((gate.kind, tuple(map(factor.wires.index, gate.wires)), gate.batched) for gate in factor.gates)
+
+
+def _factors(block: Block) -> Iterator[Block]:
+    """The block in runs that are each one polynomial, or one given matrix. An empty block is one identity."""
+    run: list[Gate] = []
+    frequencies = 1
+    for gate in block.gates:
+        if isinstance(gate.kind, PauliGate):
+            own = len(gate.kind.spectrum) if gate.kind.takes_angle else 1
+        else:
+            own = _MAX_FREQUENCIES + 1
+        if run and frequencies * own > _MAX_FREQUENCIES:
+            yield Block(block.wires, tuple(run))
+            run, frequencies = [], 1
+        run.append(gate)
+        frequencies *= own
+    yield Block(block.wires, tuple(run))
+
+
+def _exponential_series(pattern: _Pattern, n_wires: int) -> dict[tuple[float, ...], NDArray]:
+    """A factor as the sum of exp(i f . t) C over these frequencies f and matrices C."""
+    series: dict[tuple[float, ...], NDArray] = {(): np.eye(2**n_wires, dtype=complex)}
+    for kind, places, _ in pattern:
+        assert isinstance(kind, PauliGate)
+        own = {(f,): matrix for f, matrix in kind.spectrum.items()} if kind.takes_angle else {(): kind.matrix}
+        wide = {f: embedded(torch.from_numpy(matrix), places, n_wires).numpy() for f, matrix in own.items()}
+        series = {earlier + f: matrix @ product for earlier, product in series.items() for f, matrix in wide.items()}
+    return series
+
+
+@functools.lru_cache(maxsize=4096)
+def sine_series(pattern: _Pattern, n_wires: int) -> tuple[NDArray, NDArray, NDArray]:
+    """A factor's frequencies (angles, terms), shifts (terms,) and matrices (terms, size, size)."""
+    matrices: dict[tuple[tuple[float, ...], float], NDArray] = {}
+    for frequencies, matrix in _exponential_series(pattern, n_wires).items():
+        # f and -f share their sine and their cosine, which is the sine shifted by pi / 2.
+        positive = max(frequencies, tuple(-f for f in frequencies))
+        sign = 1 if positive == frequencies else -1
+        matrices[positive, np.pi / 2] = matrices.get((positive, np.pi / 2), 0) + matrix
+        if any(frequencies):
+            matrices[positive, 0.0] = matrices.get((positive, 0.0), 0) + 1j * sign * matrix
+    terms = {key: without_rounding(matrix) for key, matrix in matrices.items()}
+    terms = {key: matrix for key, matrix in terms.items() if matrix.any()}
+    frequency_rows, shifts = zip(*terms, strict=True)
+    return np.array(frequency_rows, float).T, np.array(shifts), np.array(list(terms.values()))
+
+
+class _Polynomials:
+    """Factors of one pattern of rotations and fixed gates."""
+
+    def __init__(self, factors: Sequence[Block], is_real: bool) -> None:
+        frequencies, shifts, matrices = sine_series(_pattern(factors[0]), len(factors[0].wires))
+        self._is_real = is_real
+        self._shape = (-1, len(factors), *matrices.shape[1:])
+        rotations = [[gate for gate in factor.gates if gate.kind.takes_angle] for factor in factors]
+        batched = np.array([gate.batched for gate in rotations[0]], bool)
+        slots = np.array([[gate.slot for gate in own] for own in rotations], np.int64)
+        self._shared_slots = indices(slots[:, ~batched].ravel())
+        self._batched_slots = indices(slots[:, batched].ravel())
+        self._shared_frequencies = Constant(frequencies[~batched])
+        self._batched_frequencies = Constant(frequencies[batched])
+        self._shifts = Constant(np.tile(shifts, (len(factors), 1)))
+        # Real and imaginary parts side by side, so that the product with the real sines is real too.
+        self._matrices = Constant((matrices.real if is_real else matrices.view(float)).reshape(len(shifts), -1))
+
+    def __call__(self, parameters: Parameters) -> Tensor:
+        shared, count = parameters.shared, self._shape[1]
+        phases = self._shifts.like(shared)
+        if self._shared_slots.array.size:
+            angles = shared.index_select(0, self._shared_slots.like(shared)).view(count, -1)
+            phases = phases.addmm(angles, self._shared_frequencies.like(shared))
+        if self._batched_slots.array.size:
+            angles = parameters.batched.index_select(1, self._batched_slots.like(shared))
+            phases = phases + angles.view(parameters.rows, count, -1) @ self._batched_frequencies.like(shared)
+        entries = phases.sin() @ self._matrices.like(shared)
+        return entries.view(self._shape) if self._is_real else torch.view_as_complex(entries.view(*self._shape, 2))
+
+
+class _GivenMatrices:
+    """Factors that are each one matrix from the parameters, in the same places of their blocks."""
+
+    def __init__(self, factors: Sequence[Block]) -> None:
+        ((kind, self._places, _),) = _pattern(factors[0])
+        assert isinstance(kind, MatrixGate)
+        self._inverted = kind.inverted
+        self._n_wires = len(factors[0].wires)
+        self._slots = [factor.gates[0].slot or 0 for factor in factors]
+
+    def __call__(self, parameters: Parameters) -> Tensor:
+        matrices = torch.stack([parameters.arrays[slot] for slot in self._slots], 1)
+        matrices = matrices.to(parameters.shared.dtype.to_complex())
+        return embedded(matrices.mH if self._inverted else matrices, self._places, self._n_wires)
+
+
+class Matrices:
+    """The unitaries of blocks that have one number of wires.
+
+    Args:
+        blocks: At least one.
+        is_real: Whether to give real matrices, which all the gates must have.
+
+    Attributes:
+        calls: Roughly, the torch calls that it takes.
+    """
+
+    def __init__(self, blocks: Sequence[Block], *, is_real: bool = False) -> None:
+        factors = [(index, factor) for index, block in enumerate(blocks) for factor in _factors(block)]
+        groups = grouped(range(len(factors)), lambda number: _pattern(factors[number][1]))
+        place_in_pool = {number: place for place, number in enumerate(itertools.chain(*groups))}
+        sequences: list[list[int]] = [[] for _ in blocks]
+        for number, (index, _) in enumerate(factors):
+            sequences[index].append(place_in_pool[number])
+        self._groups: list[Callable[[Parameters], Tensor]] = []
+        for group in groups:
+            own = [factors[number][1] for number in group]
+            is_given = any(isinstance(gate.kind, MatrixGate) for gate in own[0].gates)
+            self._groups.append(_GivenMatrices(own) if is_given else _Polynomials(own, is_real))
+        self._products = OrderedProducts(sequences, len(factors))
+        self.calls = 7 * len(groups) + 6 * len(self._products)
+
+    def __call__(self, parameters: Parameters) -> Tensor:
+        """(rows or 1, blocks, size, size)."""
+        return self._products(joined([group(parameters) for group in self._groups]))
+
+
+@functools.cache
+def _conditioning(side: int, basis: str) -> Constant:
+    turn = functools.reduce(np.matmul, [gate.matrix for gate in reversed(TURNS[basis])], LETTERS["I"])
+    pattern = ["sa,sb,ik,jl->aibjskl", "sa,sb,ik,jl->iajbskl"][side]
+    return Constant(np.einsum(pattern, turn, turn.conj(), LETTERS["I"], LETTERS["I"]).reshape(16, 8))
+
+
+def conditional(matrices: Tensor, side: int, basis: str) -> Tensor:
+    """The gates (..., 2, 2, 2) that one wire gets for each eigenvector of `basis` on the other.
+
+    The two-qubit `matrices` (..., 4, 4) must be diagonal in that basis on their wire `side`.
+    """
+    return (matrices.flatten(-2) @ _conditioning(side, basis).like(matrices)).unflatten(-1, (2, 2, 2))
+
+
+def kronecker(factors: Tensor) -> Tensor:
+    """The Kronecker products of matrices (..., count, height, width), by multiplying neighbours in rounds."""
+    lead = factors.shape[:-3]
+    count, height, width = factors.shape[-3:]
+    leftovers = []
+    while count > 1:
+        if count % 2:
+            factors, last = factors.reshape(-1, count, height, width).split([count - 1, 1], 1)
+            leftovers.append(last)
+        count //= 2
+        left, right = factors.reshape(-1, count, 2, height, 1, width, 1).unbind(2)
+        factors = left * right.view(-1, count, 1, height, 1, width)
+        height, width = height**2, width**2
+    for last in reversed(leftovers):
+        factors = factors.reshape(-1, height, 1, width, 1) * last.unsqueeze(3)
+        height, width = height * last.shape[2], width * last.shape[3]
+    return factors.reshape(*lead, height, width)

@@ -1,0 +1,207 @@
+"""What every engine provides: a program for one circuit and some quantities, with its cost."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from pl_negsym.circuit import Circuit, Gate, Parameters
+from pl_negsym.circuit.cones import light_cone, wires_in
+from pl_negsym.circuit.gates import Preparation
+from pl_negsym.circuit.quantities import (
+    Density,
+    Distribution,
+    Expectations,
+    MeanSquare,
+    Probabilities,
+    Quantity,
+    Samples,
+    State,
+    Word,
+    measured_bases,
+    word_product,
+)
+from pl_negsym.engines import tables
+from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.engines.limits import can_branch, memory_limit
+from pl_negsym.engines.transfer import PAULIS, density_from_paulis
+
+CALL_SECONDS = 4e-6  # a torch call on small tensors, with its share of the backward pass
+
+_PIECES_IN_LIMIT = 8  # a piece of a batch takes at most this share of the memory limit, which leaves room for the rest
+_MAX_PRODUCTS = 10**6  # of pairs of words; working them out would take many seconds
+
+
+class Unsupported(Exception):
+    """An engine does not take this circuit. The text says why, and may have a place `{wires}` for a gate's wires."""
+
+    def __init__(self, reason: str, wires: Sequence[int] = ()) -> None:
+        super().__init__(reason)
+        self.wires = wires
+
+    @classmethod
+    def gate(cls, gate: Gate, reason: str) -> "Unsupported":
+        return cls(f"{gate.kind.name} on wires {{wires}} {reason}", gate.wires)
+
+
+def require_one_or_two_wires(gates: Sequence[Gate]) -> None:
+    for gate in gates:
+        if isinstance(gate.kind, Preparation):
+            raise Unsupported.gate(gate, "prepares a state")
+        if len(gate.wires) > 2:
+            raise Unsupported.gate(gate, "acts on more than two wires")
+
+
+class Workload(NamedTuple):
+    """How a circuit is going to be run.
+
+    Attributes:
+        rows: The size of the batch.
+        gradient: Whether a backward pass follows.
+        copies: Independent sets of weights, as a QNN has for its outputs.
+        on_bits: Whether the batched angles are known to be 0 or 1, and to need no gradient.
+    """
+
+    rows: int
+    gradient: bool
+    copies: int = 1
+    on_bits: bool = False
+
+
+class Estimate(NamedTuple):
+    """A program's cost, forward and backward, on two CPU cores. It is rough, and serves to compare engines."""
+
+    seconds: float
+    row_seconds: float
+    bytes: int
+    row_bytes: int
+
+
+class Operators(NamedTuple):
+    """The means (rows, letters**wires) of each choice of one of `letters` on every one of `wires`."""
+
+    wires: tuple[int, ...]
+    letters: str
+
+
+def as_operators(quantity: Probabilities | Samples | Distribution | Density) -> Operators:
+    """The means from which a quantity follows."""
+    return Operators(quantity.wires, PAULIS if isinstance(quantity, Density) else "01")
+
+
+class _Square:
+    """The square of a sum of Pauli words as another such sum. Words that anticommute cancel in it."""
+
+    def __init__(self, words: Sequence[Word]) -> None:
+        if len(words) ** 2 > _MAX_PRODUCTS:
+            raise Unsupported(f"the square of a sum of {len(words):,} words has too many terms")
+        places: dict[Word, int] = {}
+        terms = []
+        for first, second in itertools.combinations_with_replacement(range(len(words)), 2):
+            phase, word = word_product(words[first], words[second])
+            if phase.real:
+                weight = phase.real if first == second else 2 * phase.real
+                terms.append((first, second, places.setdefault(word, len(places)), weight))
+        self.words = tuple(places)
+        *columns, weights = zip(*terms, strict=True)
+        self._first, self._second, self._place = map(indices, columns)
+        self._weights = Constant(np.array(weights, float))
+
+    def mean(self, means: Tensor, coefficients: Tensor) -> Tensor:
+        """From the means (rows, words) of this sum's words, and the coefficients of the sum that is squared."""
+        products = coefficients[self._first.like(means)] * coefficients[self._second.like(means)]
+        return means[:, self._place.like(means)] @ (products * self._weights.like(means))
+
+
+class Program(ABC):
+    """One engine's way to compute some quantities of a circuit. Making one raises `Unsupported` if there is none.
+
+    A subclass prepares a state of its own kind, and gives the means of words and of `Operators` in it. The other
+    quantities follow from those, unless it knows a better way.
+    """
+
+    engine: ClassVar[str]
+    takes_copies = False  # whether its estimate covers all of a workload's copies, since it computes them together
+    state_wires = 0  # how many wires of a state vector it holds, if it holds one
+
+    def __init__(self, circuit: Circuit, quantities: tuple[Quantity, ...], dtype: torch.dtype) -> None:
+        self.circuit = circuit
+        self.quantities = quantities
+        self.dtype = dtype
+        self._squares: dict[MeanSquare, _Square] = {}
+        self._used: set[int] | None = None  # places in `Parameters.tensors`, if some gates are left out
+
+    def needed_gates(self) -> tuple[list[Gate], list[int]]:
+        """The gates in the quantities' light cone, and the wires that are left."""
+        bases = measured_bases(self.quantities)
+        if any(isinstance(quantity, State) for quantity in self.quantities):
+            return list(self.circuit.gates), sorted(bases)
+        gates = light_cone(self.circuit.gates, bases)
+        with_slots = [gate for gate in gates if gate.slot is not None]
+        self._used = {int(gate.batched) if gate.kind.takes_angle else 2 + (gate.slot or 0) for gate in with_slots}
+        return gates, wires_in(gates, bases) or [0]
+
+    def unused(self, parameters: Parameters) -> list[Tensor]:
+        """The tensors of which no gate in the light cone takes anything."""
+        if self._used is None:
+            return []
+        return [tensor for place, tensor in enumerate(parameters.tensors) if place not in self._used]
+
+    def as_means(self, quantity: Quantity) -> tuple[Word, ...] | Operators:
+        """The words or the operators from whose means a quantity follows."""
+        if isinstance(quantity, State):
+            raise Unsupported("it does not keep the whole state")
+        if isinstance(quantity, MeanSquare):
+            if quantity not in self._squares:
+                self._squares[quantity] = _Square(quantity.words)
+            return self._squares[quantity].words
+        return quantity.words if isinstance(quantity, Expectations) else as_operators(quantity)
+
+    @abstractmethod
+    def estimate(self, workload: Workload) -> Estimate: ...
+
+    @abstractmethod
+    def prepare(self, parameters: Parameters) -> Any:
+        """What all the quantities share."""
+
+    @abstractmethod
+    def means(self, state: Any, index: int) -> Tensor:
+        """The means (rows or 1, ...) that `as_means` names for the quantity at `index`."""
+
+    def answer(self, state: Any, index: int, parameters: Parameters) -> Tensor:
+        """The quantity at `index`, for all rows or as one row that serves them all."""
+        quantity = self.quantities[index]
+        means = self.means(state, index)
+        if isinstance(quantity, Expectations):
+            return means
+        if isinstance(quantity, MeanSquare):
+            return self._squares[quantity].mean(means, parameters.arrays[quantity.slot][0])
+        if isinstance(quantity, Density):
+            return density_from_paulis(means, len(quantity.wires))
+        if isinstance(quantity, Samples):
+            return tables.sample(means.expand(parameters.rows, -1), quantity.shots).bool()
+        return tables.non_negative(means)
+
+    def answers(self, state: Any, parameters: Parameters) -> list[Tensor]:
+        rows = parameters.rows
+        results = [self.answer(state, index, parameters) for index in range(len(self.quantities))]
+        return [result if len(result) == rows else result.expand(rows, *result.shape[1:]) for result in results]
+
+    def run_piece(self, parameters: Parameters) -> list[Tensor]:
+        return self.answers(self.prepare(parameters), parameters)
+
+    def run(self, parameters: Parameters, row_bytes: int) -> list[Tensor]:
+        """The quantities. A large batch goes in pieces, which the backward pass computes again rather than keeps."""
+        step = max(1, memory_limit() // _PIECES_IN_LIMIT // max(1, row_bytes))
+        if parameters.rows <= step:
+            return self.run_piece(parameters)
+        if parameters.wants_gradient and can_branch():
+            pieces = [checkpoint(self.run_piece, piece, use_reentrant=False) for piece in parameters.split(step)]
+        else:
+            pieces = [self.run_piece(piece) for piece in parameters.split(step)]
+        return [torch.cat(parts) for parts in zip(*pieces, strict=True)]

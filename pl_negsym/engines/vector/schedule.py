@@ -1,0 +1,143 @@
+"""Packing a circuit into few passes over the state.
+
+A run of CNOTs and their like is one permutation, and a run of diagonal gates one vector of phases. A layer of one-qubit
+gates is a few Kronecker products. Whatever is left is packed into matrices on a few wires each.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pl_negsym.circuit import Gate
+from pl_negsym.circuit.blocks import Block
+from pl_negsym.circuit.gates import PauliGate, pauli_gate
+from pl_negsym.circuit.structure import inverse, turns_to_z
+
+PACKED_WIRES = 4  # in one matrix. Each more doubles the arithmetic of a pass, which by here outweighs its traffic
+_LEAST_RUN = 3  # gates on several wires; fewer fit in one matrix
+_MOST_PERMUTED_WIRES = 20  # a permutation is kept between calls, and here it takes 16 MiB
+_LOOK_AHEAD = 1000  # blocks, so that scheduling a deep circuit takes linear time
+
+
+class Pass(NamedTuple):
+    """Blocks that are applied together: as a `"permutation"`, as `"phases"`, as a `"layer"` or as one `"matrix"`."""
+
+    form: str
+    blocks: list[Block]
+
+
+def _as_diagonal(gate: Gate) -> Gate:
+    assert isinstance(gate.kind, PauliGate)
+    terms = tuple((word.replace("X", "Z").replace("Y", "Z"), weight) for word, weight in gate.kind.terms)
+    return gate._replace(kind=pauli_gate(terms, gate.kind.takes_angle))
+
+
+def with_diagonal_runs(gates: Iterable[Gate]) -> Iterator[Gate]:
+    """Turn each long run of commuting rotations, such as a layer of `IsingXX`, to the basis in which it is diagonal."""
+    run: list[Gate] = []
+    bases: dict[int, str] = {}
+
+    def finish_run() -> list[Gate]:
+        is_long = len(run) > _LEAST_RUN or any(len(gate.wires) > PACKED_WIRES for gate in run)
+        turns = turns_to_z(bases)
+        finished = [*turns, *map(_as_diagonal, run), *inverse(turns)] if is_long else run.copy()
+        run.clear()
+        bases.clear()
+        return finished
+
+    for gate in gates:
+        own = {wire: basis for wire, basis in zip(gate.wires, gate.kind.bases, strict=True) if basis}
+        is_rotation = gate.kind.takes_angle and len(own) == len(gate.wires) > 1
+        if not is_rotation or any(bases.get(wire, basis) != basis for wire, basis in own.items()):
+            yield from finish_run()
+        if is_rotation:
+            run.append(gate)
+            bases.update(own)
+        else:
+            yield gate
+    yield from finish_run()
+
+
+def _is_single(block: Block) -> bool:
+    return len(block.wires) == 1
+
+
+def _is_diagonal(block: Block) -> bool:
+    return all(set(gate.kind.bases) == {"Z"} for gate in block.gates)
+
+
+def _is_monomial(block: Block) -> bool:
+    kinds = (gate.kind for gate in block.gates)
+    return all(
+        isinstance(kind, PauliGate) and not kind.takes_angle and np.count_nonzero(kind.matrix) == 2**kind.n_wires
+        for kind in kinds
+    )
+
+
+def _take(blocks: Sequence[Block], accepts: Callable[[Block], bool]) -> tuple[list[Block], list[Block]]:
+    """The accepted blocks that can be applied first, and the others."""
+    taken, left = [], []
+    waiting: set[int] = set()  # wires with an earlier block that is left
+    for block in blocks[:_LOOK_AHEAD]:
+        if waiting.isdisjoint(block.wires) and accepts(block):
+            taken.append(block)
+        else:
+            left.append(block)
+            waiting.update(block.wires)
+    return taken, [*left, *blocks[_LOOK_AHEAD:]]
+
+
+def _take_run(blocks: Sequence[Block], n_wires: int) -> tuple[Pass, list[Block]] | None:
+    """A run that is worth a pass of its own, if one can be applied first."""
+    forms = {"permutation": _is_monomial} if n_wires <= _MOST_PERMUTED_WIRES else {}
+    for form, accepts in (forms | {"phases": _is_diagonal}).items():
+        run, left = _take(blocks, accepts)
+        widths = [len(block.wires) for block in run if not _is_single(block)]
+        if len(widths) >= _LEAST_RUN or max(widths, default=0) > PACKED_WIRES:
+            return Pass(form, run), left
+    return None
+
+
+def _take_matrix(blocks: Sequence[Block]) -> tuple[Pass, list[Block]]:
+    """The first block on several wires, with as many others as fit on `PACKED_WIRES`."""
+    wires: set[int] = set()
+
+    def is_batched_single(block: Block) -> bool:
+        return _is_single(block) and block.batched  # it would make the whole matrix batched
+
+    def joins(block: Block) -> bool:
+        fits = not wires or len(wires.union(block.wires)) <= PACKED_WIRES
+        if not fits or is_batched_single(block):
+            return False
+        wires.update(block.wires)
+        return True
+
+    _take([block for block in blocks[:_LOOK_AHEAD] if not _is_single(block) or block.batched], joins)
+    packed, left = _take(blocks, lambda block: wires.issuperset(block.wires) and not is_batched_single(block))
+    return Pass("matrix", packed), left
+
+
+def schedule(blocks: Sequence[Block], n_wires: int) -> Iterator[Pass]:
+    """Passes that apply all the blocks, each after those that precede it on its wires."""
+    while blocks:
+        if run := _take_run(blocks, n_wires):
+            first, blocks = run
+            yield first
+            continue
+        singles, left = _take(blocks, _is_single)
+        is_last_layer = all(map(_is_single, blocks[:_LOOK_AHEAD]))
+        if singles and (is_last_layer or any(block.batched for block in singles) or _take_run(left, n_wires)):
+            first, blocks = Pass("layer", singles), left
+        else:
+            first, blocks = _take_matrix(blocks)
+        yield first
+
+
+def even_groups(count: int, most: int) -> list[int]:
+    """Sizes of at most `most` that add up to `count`, and differ by at most one."""
+    groups = math.ceil(count / most)
+    bounds = [count * index // groups for index in range(groups + 1)]
+    return [end - start for start, end in itertools.pairwise(bounds)]

@@ -1,0 +1,146 @@
+"""A circuit's passes as steps, with the sources of their operands."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from pl_negsym.circuit import Gate, Parameters
+from pl_negsym.circuit.blocks import Block
+from pl_negsym.engines.vector.operands import BlockMatrices, Monomial, Phases
+from pl_negsym.engines.vector.schedule import Pass, even_groups, schedule
+from pl_negsym.engines.vector.steps import NO_OPERAND, Multiply, Permute, Phase, Step, Transpose
+
+# The cost of each step for one amplitude, forward and backward, in units of one pass that only reads and writes.
+_TRANSPOSE_PASSES = 6
+_PERMUTE_PASSES = 14
+_PHASE_PASSES = 7
+_PASSES_FOR_EACH_COLUMN = 2  # of a matrix, which is used in four products
+_SINE_PASSES = 50
+
+
+class _Source:
+    """A function that gives the operands (rows or 1, steps, ...) of these steps."""
+
+    def __init__(self, function: Callable[[Parameters], Tensor], steps: list[int], batched: bool) -> None:
+        self.function = function
+        self.steps = steps
+        self.batched = batched
+
+
+class StepSequence:
+    """The steps that apply blocks to a state.
+
+    Args:
+        blocks: In order.
+        order: The wires of the state's axes.
+        layer_wires: The most one-qubit blocks in a Kronecker product.
+        is_real: Whether the state and all the blocks are.
+
+    Attributes:
+        order: The wires of the axes afterwards.
+        calls: Roughly, the torch calls that a sweep takes.
+        passes: Roughly, its cost for each amplitude; see above.
+        vectors: How many operands are as long as a state: the shared ones, and those of each row.
+        matrix_entries: The size of each row's own matrices.
+    """
+
+    def __init__(self, blocks: Sequence[Block], order: Sequence[int], layer_wires: int, is_real: bool) -> None:
+        self.order = list(order)
+        self.steps: list[Step] = []
+        self.calls = self.passes = self.matrix_entries = 0
+        self.vectors = {False: 0, True: 0}
+        self._is_real = is_real
+        self._sources: list[_Source] = []
+        self._monomials: dict[tuple[object, ...], Monomial] = {}
+        # For each number of wires, size of Kronecker group, and being batched: the steps and their blocks.
+        self._matrices: dict[tuple[int, int, bool], tuple[list[int], list[Block]]] = defaultdict(lambda: ([], []))
+        for own in schedule(blocks, len(order)):
+            self._add_pass(own, layer_wires)
+        for (_, group, batched), (steps, members) in self._matrices.items():
+            source = BlockMatrices(members, group, is_real)
+            self._sources.append(_Source(source, steps, batched))
+            self.calls += source.calls
+
+    def _add_step(self, step: Step, passes: int) -> int:
+        self.steps.append(step)
+        self.passes += passes
+        self.calls += 3
+        return len(self.steps) - 1
+
+    def _bring_to_front(self, wires: Sequence[int]) -> None:
+        if self.order[: len(wires)] != list(wires):
+            step = Transpose(self.order, list(wires))
+            self._add_step(step, _TRANSPOSE_PASSES)
+            self.order = step.order
+
+    def _add_matrix(self, blocks: Sequence[Block], batched: bool) -> None:
+        """One block, or the Kronecker product of several on one wire each."""
+        wires = [wire for block in blocks for wire in block.wires]
+        self._bring_to_front(wires)
+        steps, members = self._matrices[len(wires), len(blocks), batched]
+        steps.append(self._add_step(Multiply(2 ** len(wires)), _PASSES_FOR_EACH_COLUMN * max(8, 2 ** len(wires))))
+        members += blocks
+        self.order = self.order[len(wires) :] + wires
+        self.matrix_entries += 4 ** len(wires) * sum(len(block.gates) for block in blocks[:1]) * batched
+
+    def _add_layer(self, blocks: Sequence[Block], layer_wires: int) -> None:
+        on_wire = {block.wires[0]: block for block in blocks}
+        wires = [wire for wire in self.order if wire in on_wire]
+        batched = any(block.batched for block in blocks)
+        if batched:  # a row's matrix should not outgrow its state
+            layer_wires = min(layer_wires, max(2, len(self.order) // 2))
+        self._bring_to_front(wires)
+        for size in even_groups(len(wires), layer_wires):
+            self._add_matrix([on_wire[wire] for wire in self.order[:size]], batched)
+
+    def _add_monomial(self, gates: Sequence[Gate]) -> None:
+        key = (*gates, *self.order)  # layers often repeat
+        if key not in self._monomials:
+            self._monomials[key] = Monomial(gates, self.order, self._is_real)
+            self.vectors[False] += 3
+        monomial = self._monomials[key]
+        if monomial.moves:
+            self._sources.append(_Source(monomial.permutation, [self._add_step(Permute(), _PERMUTE_PASSES)], False))
+        if monomial.has_phases:
+            self._sources.append(_Source(monomial.phases, [self._add_step(Phase(), _PHASE_PASSES)], False))
+
+    def _add_phases(self, gates: Sequence[Gate]) -> None:
+        phases = Phases(gates, self.order)
+        passes = _PHASE_PASSES + (_SINE_PASSES + phases.n_words // 2) * phases.batched
+        self._sources.append(_Source(phases, [self._add_step(Phase(), passes)], phases.batched))
+        self.vectors[phases.batched] += 4
+        self.calls += phases.calls
+
+    def _add_pass(self, own: Pass, layer_wires: int) -> None:
+        gates = [gate for block in own.blocks for gate in block.gates]
+        if own.form == "permutation":
+            self._add_monomial(gates)
+        elif own.form == "phases":
+            self._add_phases(gates)
+        elif own.form == "layer":
+            self._add_layer(own.blocks, layer_wires)
+        else:
+            wires = list(dict.fromkeys(wire for block in own.blocks for wire in block.wires))
+            if set(self.order[: len(wires)]) == set(wires):
+                wires = self.order[: len(wires)]
+            block = Block(tuple(wires), tuple(gates))
+            self._add_matrix([block], block.batched)
+
+    def shared_operands(self, parameters: Parameters) -> list[Tensor | None]:
+        """What each source gives that is the same for all rows. It serves every piece of a batch."""
+        return [None if source.batched else source.function(parameters) for source in self._sources]
+
+    def operands(self, shared: Sequence[Tensor | None], parameters: Parameters, rows: int) -> list[Tensor]:
+        """Each step's operand, for states of so many rows."""
+        operands = [NO_OPERAND] * len(self.steps)
+        for source, values in zip(self._sources, shared, strict=True):
+            values = source.function(parameters) if values is None else values
+            first_step = self.steps[source.steps[0]]
+            if isinstance(first_step, Multiply):
+                each = values.expand(rows, -1, -1, -1).unbind(1)
+            else:
+                each = (values[0, 0],) if isinstance(first_step, Permute) else (values.squeeze(1),)
+            for step, operand in zip(source.steps, each, strict=True):
+                operands[step] = operand
+        return operands

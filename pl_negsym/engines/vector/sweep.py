@@ -1,0 +1,53 @@
+"""Applying steps in order, and the adjoint method for their gradient."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from pl_negsym.engines.limits import can_branch
+from pl_negsym.engines.vector.steps import Step
+
+
+def apply_steps(steps: Sequence[Step], state: Tensor, operands: Sequence[Tensor]) -> Tensor:
+    """Autograd keeps every state on the way."""
+    for step, operand in zip(steps, operands, strict=True):
+        state = step.apply(state, operand)
+    return state.reshape(len(state), -1)
+
+
+class _Adjoint(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, steps: Sequence[Step], first: Tensor, *operands: Tensor) -> Tensor:
+        last = apply_steps(steps, first, operands)
+        ctx.steps = steps
+        ctx.save_for_backward(first, last, *operands)
+        return last
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        first, last, *operands = ctx.saved_tensors
+        wanted = ctx.needs_input_grad[1:]
+        if torch.is_grad_enabled():  # a further derivative will need the states on the way
+            inputs = [tensor.view_as(tensor) for tensor in (first, *operands)]  # one may depend on another
+            again = apply_steps(ctx.steps, inputs[0], inputs[1:])
+            differentiated = [tensor for tensor, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+            found = iter(torch.autograd.grad(again, differentiated, gradient, create_graph=True))
+            return None, *(next(found) if is_wanted else None for is_wanted in wanted)
+        conjugate = last.conj().resolve_conj()
+        of_operands: list[Tensor | None] = [None] * len(operands)
+        earliest = max(0, wanted.index(True) - 1)
+        for place in reversed(range(earliest, len(operands))):
+            undone = ctx.steps[place].undo(conjugate, gradient, operands[place], wanted[1 + place])
+            conjugate, gradient, of_operands[place] = undone
+        return None, gradient.reshape(first.shape) if wanted[0] else None, *of_operands
+
+
+def apply_reversibly(steps: Sequence[Step], state: Tensor, operands: Sequence[Tensor]) -> Tensor:
+    """For unitary steps. The backward pass undoes them one by one, so it keeps only the first and the last state."""
+    in_forward_mode = not can_branch() or any(forward_ad.unpack_dual(t).tangent is not None for t in (state, *operands))
+    if in_forward_mode or not steps:
+        return apply_steps(steps, state, operands)
+    return _Adjoint.apply(steps, state, *operands)

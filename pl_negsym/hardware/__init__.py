@@ -1,0 +1,1 @@
+"""What real devices need. So far that is circuits as OpenQASM."""

@@ -1,0 +1,113 @@
+"""Any PennyLane circuit as a list of Pauli rotations, up to a global phase."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import pennylane as qp
+
+from pl_negsym.circuit.gates import X_POWER, PauliGate, rotation
+from pl_negsym.plugin.queuing import unrecorded
+from pl_negsym.plugin.reader import Reader, Step
+from pl_negsym.symmetry.symbols import Unprovable, basis_bit
+
+Word = tuple[tuple[Hashable, str], ...]
+
+
+class Rotation(NamedTuple):
+    """exp(-i angle P / 2), for the Pauli word P given as (wire, letter) pairs."""
+
+    word: Word
+    angle: Any
+
+
+# Each is a random Pauli gate. That changes only signs of angles and observables, which the proof never uses.
+_PAULI_CHANNELS = (qp.DepolarizingChannel, qp.BitFlip, qp.PhaseFlip, qp.PauliError)
+
+# Decompositions that are exact on every state, and whose gates do not depend on the values of the angles.
+# State preparations, matrices and most subroutines are neither.
+_EXACT_MODULES = (
+    *(f"pennylane.ops.qubit.{name}" for name in ("parametric_ops", "non_parametric_ops", "qchem_ops")),
+    "pennylane.ops.op_math.controlled_ops",
+    *(f"pennylane.templates.{name}" for name in ("embeddings", "layers", "swapnetworks", "tensornetworks")),
+)
+_EXACT_SUBROUTINES = (
+    *(qp.QFT, qp.Permute, qp.ApproxTimeEvolution, qp.ArbitraryUnitary, qp.AllSinglesDoubles, qp.UCCSD),
+    *(qp.FermionicSingleExcitation, qp.FermionicDoubleExcitation),
+)
+
+
+def _decomposes_exactly(op: Any) -> bool:
+    kind = type(op)
+    if not getattr(op, "has_decomposition", False) or isinstance(op, qp.operation.StatePrepBase):
+        return False
+    if not kind.__module__.startswith("pennylane."):
+        return not op.has_matrix  # a device would use the matrix, which need not agree
+    if kind is qp.ControlledQubitUnitary or op.hyperparameters.get("work_wires"):
+        return False
+    return kind.__module__.startswith(_EXACT_MODULES) or kind in _EXACT_SUBROUTINES
+
+
+class _ProofReader(Reader):
+    """Takes only what is certain to be the same gates for all inputs and weights.
+
+    Attributes:
+        strengths: Those of the channels that it has passed over.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.strengths: list[Any] = []
+
+    def add_other(self, op: Any) -> None:
+        kind, wires = type(op), op.wires.labels
+        if kind in (qp.BasisState, qp.BasisEmbedding) and self.is_untouched(op):
+            bits = map(basis_bit, op.data[0].tolist())
+            self.steps += [Step(X_POWER, (wire,), (bit,)) for wire, bit in zip(wires, bits, strict=True)]
+        elif kind in _PAULI_CHANNELS:
+            self.strengths.extend(op.data)
+            self.steps.append(Step(rotation("I" * len(wires)).at(0), wires))  # its wires are no longer untouched
+        elif _decomposes_exactly(op):
+            self.add_all(op.decomposition())
+        else:
+            raise Unprovable(f"the proof does not cover {op.name}")
+
+
+def _rotations(step: Step) -> Iterator[Rotation]:
+    assert isinstance(step.kind, PauliGate)
+    angle = step.values[0] if step.values else 1.0
+    for letters, coefficient in step.kind.terms:
+        if word := tuple(pair for pair in zip(step.wires, letters, strict=True) if pair[1] != "I"):
+            yield Rotation(word, angle if coefficient == 1 else coefficient * angle)
+
+
+class Rotations(NamedTuple):
+    """Rotations on |0...0>, and the Pauli words that are measured.
+
+    Attributes:
+        rotations: The gates, in order.
+        outputs: For each expectation, its words.
+        factors: The words' coefficients and the channels' strengths.
+    """
+
+    rotations: list[Rotation]
+    outputs: list[list[Word]]
+    factors: list[Any]
+
+
+def lower(tape: qp.tape.QuantumScript) -> Rotations:
+    """Rewrite a tape, or raise `Unprovable`.
+
+    >>> lower(qp.tape.QuantumScript([qp.IsingXX(0.3, [0, "a"])], [qp.expval(qp.Z(0))])).rotations
+    [Rotation(word=((0, 'X'), ('a', 'X')), angle=0.3)]
+    """
+    with unrecorded():
+        reader = _ProofReader().add_all(tape.operations)
+    circuit = Rotations([own for step in reader.steps for own in _rotations(step)], [], reader.strengths)
+    for measurement in tape.measurements:
+        is_expectation = type(measurement) is qp.measurements.ExpectationMP
+        sentence = getattr(measurement.obs, "pauli_rep", None) if is_expectation else None
+        if sentence is None:
+            raise Unprovable("it returns something other than expectations of Pauli words and their sums")
+        circuit.outputs.append([tuple(word.items()) for word in sentence])
+        circuit.factors.extend(sentence.values())
+    return circuit

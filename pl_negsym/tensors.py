@@ -1,0 +1,82 @@
+"""How the modules take their input, and keep torch's compiler and autocast away from their angles."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pl_negsym.engines.limits import can_branch
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def eager(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keep a method out of `torch.compile` and of autocast.
+
+    The compiler can trace neither a QNode nor the engines' choice of route, and angles need full precision.
+    """
+
+    @functools.wraps(method)
+    def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(wrapper)(*args, **kwargs)
+        for device_type in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device_type):
+                with torch.autocast(device_type, enabled=False):
+                    return wrapper(*args, **kwargs)
+        return method(*args, **kwargs)
+
+    return wrapper
+
+
+def as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+
+
+def stack(values: Sequence[Any], axis: int = 0) -> Tensor:
+    """Tensors, arrays or numbers of one shape as one tensor, on an accelerator if any of them is."""
+    if not any(isinstance(value, Tensor) for value in values):
+        return torch.from_numpy(np.stack(values, axis))
+    tensors = [as_tensor(value) for value in values]
+    if device := next((tensor.device for tensor in tensors if not tensor.is_cpu), None):
+        tensors = [tensor.to(device) for tensor in tensors]
+    return torch.stack(tensors, axis)
+
+
+def as_real_tensor(x: Any, name: str = "x") -> Tensor:
+    """A tensor, array, data frame or nested list as a tensor of real numbers."""
+    x = as_tensor(x)
+    if x.is_complex():
+        raise TypeError(f"{name} must hold real numbers, but its dtype is {x.dtype}.")
+    return x
+
+
+class _CheckValues(torch.autograd.Function):
+    """`torch.func` hides a tensor's values, except from the rules of a function like this."""
+
+    @staticmethod
+    def forward(values: Tensor, check: Callable[[Tensor], None]) -> Tensor:
+        check(values)
+        return values.new_zeros(())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, values: Tensor, check: Callable[[Tensor], None]) -> tuple[Tensor, None]:
+        return _CheckValues.apply(values, check), None
+
+
+def check_values(values: Tensor, check: Callable[[Tensor], None]) -> None:
+    """Call `check`, which raises for bad entries whatever their shape. It works under `torch.func` too."""
+    if not values.numel():
+        return
+    if can_branch():
+        check(values.detach())
+    else:
+        _CheckValues.apply(values.detach(), check)
