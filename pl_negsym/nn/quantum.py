@@ -33,7 +33,7 @@ Initialiser = Callable[[Tensor], Tensor] | Tensor
 
 
 def _check_finite(x: Tensor) -> None:
-    if not x.isfinite().all():
+    if not math.isfinite(x.sum()) and not x.isfinite().all():  # the sum is faster, but it can overflow
         raise ValueError("x holds NaN or infinity. Fill in or drop those rows.")
 
 

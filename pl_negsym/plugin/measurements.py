@@ -1,9 +1,11 @@
 """PennyLane's measurements without shots, from the engines' quantities. All of this works on any library's arrays."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pennylane as qp
+import torch
 from pennylane import measurements as kinds
 from pennylane.exceptions import DeviceError
 from torch import Tensor
@@ -38,8 +40,7 @@ class Questions:
         self._words: dict[Word, int] = {}
         self._extra: list[Any] = []
         self._answers: dict[Turns, dict[Quantity, Any]] = {}
-        self._means: Any = None
-        self._columns: Sequence[Any] = ()
+        self.means: Any = None  # (rows, words), once it has run
         # The place of the postselected bits among all that the flags could show.
         self._kept = sum(bit << place for place, bit in enumerate(reversed(self._flags.values())))
 
@@ -53,10 +54,13 @@ class Questions:
         for turns, answers in self._answers.items():
             answers.update(zip(answers, self._runner(list(answers), turns, self._extra), strict=True))
         if self._words:
-            self._means = self._answers[()][means]
+            self.means = self._answers[()][means]
             if self._flags:
-                self._means = self._means / self._means[:, self._words[self._conditioned(())], None]
-            self._columns = self._means.unbind(1) if isinstance(self._means, Tensor) else self._means.T
+                self.means = self.means / self.means[:, self._words[self._conditioned(())], None]
+
+    @functools.cached_property
+    def columns(self) -> Sequence[Any]:
+        return self.means.unbind(1) if isinstance(self.means, Tensor) else self.means.T
 
     def _wires(self, labels: Sequence[Hashable]) -> tuple[int, ...]:
         return (*map(self.layout.wire_of.__getitem__, labels), *self._flags)
@@ -70,8 +74,8 @@ class Questions:
             words = [self._conditioned(word) for word in words]
         columns = [self._words.setdefault(word, len(self._words)) for word in words]
         if len(columns) == 1 and type(coefficients[0]) in (int, float) and coefficients[0] == 1:
-            return lambda: self._columns[columns[0]]
-        return lambda: self._means[:, columns] @ beside(real_vector(coefficients), self._means)
+            return _Column(self, columns[0])
+        return lambda: self.means[:, columns] @ beside(real_vector(coefficients), self.means)
 
     def mean_square(self, terms: Terms) -> Later:
         """Of a sum of Pauli words, without postselection."""
@@ -117,6 +121,16 @@ class Questions:
     @property
     def all_labels(self) -> list[Hashable]:
         return [label for label, wire in self.layout.wire_of.items() if wire not in self._flags]
+
+
+class _Column(NamedTuple):
+    """The mean of one word."""
+
+    questions: Questions
+    place: int
+
+    def __call__(self) -> Any:
+        return self.questions.columns[self.place]
 
 
 def _power_mean(questions: Questions, observable: Any, power: int) -> Later:
@@ -214,3 +228,14 @@ def measure_exactly(runner: Runner, measurements: Sequence[Any]) -> list[Any]:
     values = [_plan(questions, mp) for mp in measurements]
     questions.run()
     return [value() for value in values]
+
+
+def measure_as_one_tensor(runner: Runner, measurements: Sequence[Any]) -> Tensor:
+    """The same in torch, flattened and joined: (rows, values)."""
+    questions = Questions(runner)
+    values = [_plan(questions, mp) for mp in measurements]
+    questions.run()
+    places = [value.place for value in values if isinstance(value, _Column)]
+    if len(places) == len(values) and places == list(range(questions.means.shape[1])):
+        return questions.means
+    return torch.cat([value().reshape(runner.rows, -1) for value in values], 1)

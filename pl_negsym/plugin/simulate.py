@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.engines.choose import Options
-from pl_negsym.plugin.measurements import measure_exactly
+from pl_negsym.plugin.measurements import measure_as_one_tensor, measure_exactly
 from pl_negsym.plugin.reading import Reading, as_one_batch, read
 from pl_negsym.plugin.running import Runner, interface_of
 from pl_negsym.plugin.shots import measure_with_shots
@@ -55,10 +55,7 @@ def _signature(tape: Any) -> list[Any] | None:
 
 
 def _joined(reading: Reading, measurements: Sequence[Any], options: Options, dtype: torch.dtype) -> Tensor:
-    results = measure_exactly(Runner(reading, options, "torch", dtype), measurements)
-    if all(result.ndim == 1 for result in results):
-        return torch.stack(results, 1)
-    return torch.cat([result.reshape(len(result), -1) for result in results], 1)
+    return measure_as_one_tensor(Runner(reading, options, "torch", dtype), measurements)
 
 
 def simulate_batch(tape: Any, options: Options, dtype: torch.dtype) -> tuple[Tensor, int | None]:

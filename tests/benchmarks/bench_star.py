@@ -24,6 +24,9 @@ def run():
         yield Row(f"{name}, grey", *times, LIGHTNING, at_least=1000)
         times = side_by_side(step(qnn.features, x), peers.lightning_step(x, layers, features=True))
         yield Row(f"{name}, features", *times, LIGHTNING, at_least=1000)
+    for width in (16, 784):
+        times = side_by_side(*(step(model, peers.bits(32, width)) for model in (QNN(width), torch.nn.Linear(width, 1))))
+        yield Row(f"{width} qubits, XX-ZZ", *times, "nn.Linear", at_most=2.5)
     full, wide = (step(QNN(width), peers.bits(32, width)) for width in (784, 7840))
     times = side_by_side(full, peers.lightning_step(x, "XX-ZZ"))
     yield Row("784 qubits, XX-ZZ", *times, f"{LIGHTNING} at 16", at_least=1000)

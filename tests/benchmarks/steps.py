@@ -1,7 +1,6 @@
 """A training step, forward plus backward, of a circuit from `circuits` through each interface and peer."""
 
 import importlib.util
-import time
 
 import numpy as np
 import pennylane as qp
@@ -13,8 +12,7 @@ from tests.benchmarks.circuits import fidelity_kernel
 from tests.benchmarks.harness import seconds
 
 HAS_JAX = importlib.util.find_spec("jax") is not None
-_SLOW_SECONDS = 0.5  # a peer that takes longer is timed once
-_MOST_BACKPROP_AMPLITUDES = 2**19  # past this, default.qubit's kept states take gigabytes, and lightning is faster
+_MOST_BACKPROP_AMPLITUDES = 2**17  # past this, default.qubit's kept states take gigabytes, and lightning is faster
 
 
 def module_step(family, n, rows):
@@ -45,19 +43,17 @@ def qnode_step(family, n, rows, device, **options):
     return step
 
 
-def _peer_seconds(step):
-    start = time.perf_counter()
-    step()
-    first = time.perf_counter() - start
-    return first if first > _SLOW_SECONDS else seconds(step, 0.1, 2, warm=False)
+def step_seconds(step):
+    """The median time. Of a slow step, it is that of the second call."""
+    return seconds(step, 0.1, 1)
 
 
 def lightning_seconds(family, n, rows):
-    """It runs a batch row by row, so from 18 wires we time two rows and scale."""
-    timed = min(rows, 2) if n >= 18 else rows
+    """It runs a batch row by row, so we time a few rows, and scale: eight from 12 wires, and one from 20."""
+    timed = min(rows, 1 if n >= 20 else 8 if n >= 12 else rows)
     device = qp.device("lightning.qubit", wires=n, c_dtype=np.complex64)
     step = qnode_step(family, n, timed, device, diff_method="adjoint", device_vjp=_measures_many(family))
-    return _peer_seconds(step) * rows / timed
+    return step_seconds(step) * rows / timed
 
 
 def _inputs(family, n):
@@ -74,7 +70,7 @@ def faster_peer(family, n, rows):
     """The time and the name of the faster of lightning.qubit and default.qubit."""
     times = {"lightning.qubit": lightning_seconds(family, n, rows)}
     if rows << n <= _MOST_BACKPROP_AMPLITUDES:
-        times["default.qubit"] = _peer_seconds(qnode_step(family, n, rows, qp.device("default.qubit")))
+        times["default.qubit"] = step_seconds(qnode_step(family, n, rows, qp.device("default.qubit")))
     name = min(times, key=times.get)
     return times[name], name
 

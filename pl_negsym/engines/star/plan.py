@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pl_negsym.circuit.gates import Channel
@@ -122,11 +123,13 @@ class Plan:
         observables = torch.stack([COVECTORS[name] for name in dict.fromkeys(["I", self.circuit.feature])])
         return torch.view_as_real(paths.meet(like(observables), maps, like(states))).transpose(0, -1).flatten(0, -2)
 
-    def _table(self, states: Tensor) -> Table:
-        """A function from angles (layers, qubits) to what `_multiply_out` gives for them."""
+    @property
+    def is_polynomial(self) -> bool:
+        return len(self.layers) <= _POLYNOMIAL_LAYERS
+
+    def _polynomial(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`mix`, `steps` and `shifts`, with which `_multiply_out` gives mix @ sin(steps @ angles + shifts)."""
         depth = len(self.layers)
-        if depth > _POLYNOMIAL_LAYERS:
-            return lambda angles: self._multiply_out(self.merge @ angles, states)
         with for_reuse():
             # Each angle enters with frequency -1, 0 or 1, so three values of it fix the polynomial.
             steps = torch.tensor(list(itertools.product((-1, 0, 1), repeat=depth)), dtype=torch.float64)
@@ -137,9 +140,19 @@ class Plan:
             mix = torch.linalg.solve((steps @ grid + shifts).sin(), self._multiply_out(grid, states), left=False)
             mix[mix.abs() < 1e-14] = 0
             used = mix.any(0)
-            mix, steps, shifts = self._cast(mix[:, used]), self._cast(steps[used]), self._cast(shifts[used])
-            steps = steps @ self.merge
+            return self._cast(mix[:, used]), self._cast(steps[used]) @ self.merge, self._cast(shifts[used])
+
+    def _table(self, states: Tensor) -> Table:
+        """A function from angles (layers, qubits) to what `_multiply_out` gives for them."""
+        if not self.is_polynomial:
+            return lambda angles: self._multiply_out(self.merge @ angles, states)
+        mix, steps, shifts = self._polynomial(states)
         return lambda angles: mix.mm(shifts.addmm(steps, angles).sin())
+
+    @cached_property
+    def bit_arrays(self) -> tuple[NDArray, ...]:
+        """The polynomial of `bit_table`, and then `polar`, in NumPy."""
+        return tuple(tensor.numpy() for tensor in (*self._polynomial(_ZERO), *self.polar))
 
     @cached_property
     def bit_table(self) -> Table:

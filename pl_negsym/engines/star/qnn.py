@@ -9,13 +9,16 @@ Throughout, `x` is (rows, qubits), `weights` is (outputs, layers, qubits) and `b
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from pl_negsym.engines.limits import by_rows, is_constant
 from pl_negsym.engines.star import series
 from pl_negsym.engines.star.plan import Architecture, Plan, plan_for
 from pl_negsym.engines.star.products import leave_one_out, product
+from pl_negsym.engines.star.small_step import MOST_BITS, small_step
 
 # Below this |alpha|, the derivatives of its logarithm and its phase lose too many digits.
 _NEAR_ZERO = {torch.float32: 1e-2, torch.float64: 1e-4}
@@ -31,6 +34,9 @@ def are_bits(x: Tensor) -> bool:
         return False
     if x.dtype == torch.bool:
         return True
+    if x.is_cpu and x.numel() <= MOST_BITS and x.dtype in _NEAR_ZERO and not torch.jit.is_tracing():
+        values = x.detach().numpy()  # on so few, NumPy takes half of torch's time
+        return np.count_nonzero(values == 1) + np.count_nonzero(values == 0) == values.size
     pieces = [x] if x.numel() <= _CHECKED_AT_ONCE else x.split(_CHECKED_AT_ONCE // x.shape[1] + 1)
     for piece in pieces:
         piece = piece if piece.is_floating_point() else piece.float()
@@ -112,6 +118,13 @@ def _cosine_network(plan: Plan, x: Tensor, weights: Tensor, bias: Tensor | None)
     return by_rows(piece, x, (n_features + width) * plan.dtype.itemsize)
 
 
+def _is_small_step(plan: Plan, x: Tensor, weights: Tensor) -> bool:
+    """Whether `small_step` serves: a few rows through one circuit, on ordinary tensors in main memory."""
+    is_small = weights.shape[0] == 1 and x.numel() * plan.terms <= MOST_BITS and x.dtype != torch.bfloat16
+    is_plain = weights.is_cpu and forward_ad.unpack_dual(weights).tangent is None and not torch.jit.is_tracing()
+    return is_small and is_plain and plan.is_polynomial and not plan.one_layer
+
+
 def _replace_plainly(table: Tensor, x: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     """What `_replace_one` gives for terms weighted by `scales`, and the qubits' own factors."""
     own, others = _factors(table, x).split_with_sizes([1, table.shape[3] - 1], 3)
@@ -162,7 +175,10 @@ def expectation(circuit: Architecture, x: Tensor, weights: Tensor, bias: Tensor 
     plan = plan_for(circuit, weights.dtype, weights.device)
     bias = bias if plan.biased else None
     if bits and plan.conjugate:
-        return _cosine_network(plan, x, weights, bias)
+        result = None
+        if bias is None and _is_small_step(plan, x, weights):
+            result = small_step(plan, x, weights, _NEAR_ZERO[plan.dtype], lambda w: _cosine_network(plan, x, w, None))
+        return _cosine_network(plan, x, weights, bias) if result is None else result
     if plan.one_layer and (order := series.order(angles := _single_angles(plan, weights), x.shape[0])):
         amplitude, phase = plan.polar
         return amplitude * series.real_product(x, angles, phase if bias is None else phase + bias, order)

@@ -10,7 +10,7 @@ from pl_negsym.circuit.quantities import Quantity, Word
 from pl_negsym.engines.program import CALL_SECONDS, Estimate, Operators, Program, Workload
 from pl_negsym.engines.transfer import PauliTensors, on_each_wire, pauli_covectors
 from pl_negsym.engines.vector.operands import ProductWeights
-from pl_negsym.engines.vector.pure import MAX_WIRES, PASS_SECONDS, outer_product, require_few_wires
+from pl_negsym.engines.vector.pure import MAX_WIRES, PASS_SECONDS, keep_freed_memory, outer_product, require_few_wires
 from pl_negsym.engines.vector.steps import NO_OPERAND, Multiply, Step, Transpose
 from pl_negsym.engines.vector.sweep import apply_steps
 
@@ -26,6 +26,7 @@ class DensityProgram(Program):
         gates, wires = self.needed_gates()
         require_few_wires(len(wires), MAX_WIRES // 2)
         wanted = [self.as_means(quantity) for quantity in quantities]
+        keep_freed_memory()
         self.state_wires = 2 * len(wires)
         self._tensors = PauliTensors.of_gates(gates, wires)
         self._is_batched = any(gate.batched for gate in gates)

@@ -74,7 +74,8 @@ class ProductWeights:
 class Phases:
     """The diagonal of a run of gates that are all diagonal. Its logarithm is a weighted sum of words of Z's."""
 
-    def __init__(self, gates: Sequence[Gate], order: Sequence[int]) -> None:
+    def __init__(self, gates: Sequence[Gate], order: Sequence[int], is_real: bool) -> None:
+        self._is_real = is_real
         words: dict[frozenset[int], int] = {}
         # The slots, the words and the weights of the terms with a shared angle, a batched angle, or none.
         terms: dict[bool | None, list[tuple[int, int, float]]] = {False: [], True: [], None: []}
@@ -108,23 +109,27 @@ class Phases:
             weighted = (angles * weights.like(like)).expand(len(coefficients), -1)
             coefficients = coefficients.index_add(1, places.like(like), weighted)
         logarithm = self._signs.combine(coefficients)
-        return torch.complex(logarithm.cos(), logarithm.sin())[:, None]
+        diagonal = logarithm.cos() if self._is_real else torch.complex(logarithm.cos(), logarithm.sin())
+        return diagonal[:, None]
 
 
 class Monomial:
     """A run of fixed gates that each take basis states to basis states, as one permutation and then phases.
+
+    The permutation also takes the state's axes from the wires in `order` to those in `new_order`.
 
     Attributes:
         moves: Whether the permutation is needed.
         has_phases: Whether the phases are.
     """
 
-    def __init__(self, gates: Sequence[Gate], order: Sequence[int], is_real: bool) -> None:
+    def __init__(self, gates: Sequence[Gate], order: Sequence[int], new_order: Sequence[int], is_real: bool) -> None:
         self._gates = gates
+        self._axes = [order.index(wire) for wire in new_order]
         self._shifts = {wire: len(order) - 1 - axis for axis, wire in enumerate(order)}
         self._is_real = is_real
         matrices = [gate.kind.matrix for gate in gates if isinstance(gate.kind, PauliGate)]
-        self.moves = any(not matrix.diagonal().all() for matrix in matrices)
+        self.moves = order != new_order or any(not matrix.diagonal().all() for matrix in matrices)
         self.has_phases = any((matrix.sum(0) != 1).any() for matrix in matrices)
         self._kept: dict[tuple[torch.dtype, torch.device], tuple[Tensor, Tensor]] = {}
 
@@ -132,7 +137,7 @@ class Monomial:
         """Follow each amplitude back through the gates."""
         size = 1 << len(self._shifts)
         dtype = like.dtype if self._is_real else like.dtype.to_complex()
-        source = torch.arange(size, device=like.device)
+        source = torch.arange(size, device=like.device).view([2] * len(self._axes)).permute(self._axes).flatten()
         phases = torch.ones(size if self.has_phases else 1, dtype=dtype, device=like.device)
         for gate in reversed(self._gates):
             assert isinstance(gate.kind, PauliGate)

@@ -1,5 +1,6 @@
 """Quantities from a state vector."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -23,9 +24,11 @@ from pl_negsym.engines.vector.sweep import apply_reversibly, apply_steps
 
 MAX_WIRES = 40  # no computer holds more
 PASS_SECONDS = 1.3e-11  # to read and write one byte of a state
-PIECE_BYTES = 2**22  # of states that go through the steps together, so that they stay in the processor's cache
+PIECE_BYTES = 2**21  # of states that go through the steps together, so that they stay in the processor's cache
 
 _KEPT_BYTES = 2**22  # of states on the way, up to which keeping them is faster than undoing the steps
+_LARGEST_REUSED_BYTES = 31 * 2**20  # just below the most that glibc allows
+_FEW_AMPLITUDES = 2**12  # in a batch, up to which one product for all rows is faster than one for each
 _MEASURING_PASSES = 20
 _WORKING_COPIES = 6  # of one state, in the backward pass
 _DIAGONALS = {letter: LETTERS["Z" if letter in "XY" else letter].diagonal().real for letter in LETTERS}
@@ -34,6 +37,15 @@ _DIAGONALS = {letter: LETTERS["Z" if letter in "XY" else letter].diagonal().real
 def require_few_wires(n_wires: int, most: int) -> None:
     if n_wires > most:
         raise Unsupported(f"the full state of {n_wires:,} wires is too large for any computer")
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Free one large block, after which glibc's malloc reuses smaller ones and does not hand them back to the system.
+
+    See M_MMAP_THRESHOLD in mallopt(3). Page faults would otherwise take up to five sixths of a sweep's time.
+    """
+    torch.empty(_LARGEST_REUSED_BYTES, dtype=torch.uint8, device="cpu")
 
 
 def outer_product(vectors: Sequence[Tensor]) -> Tensor:
@@ -82,6 +94,7 @@ class VectorProgram(Program):
         super().__init__(circuit, quantities, dtype)
         gates, wires = self.needed_gates()
         require_few_wires(len(wires), MAX_WIRES)
+        keep_freed_memory()
         self.state_wires = len(wires)
         gates = list(with_diagonal_runs(gates))
         wanted = [None if isinstance(quantity, State) else self.as_means(quantity) for quantity in quantities]
@@ -143,8 +156,9 @@ class VectorProgram(Program):
         if self._is_batched and len(state) < parameters.rows:
             state = state.expand(parameters.rows, -1)
         steps = self._sequence.steps
-        operands = self._sequence.operands(shared, parameters, len(state))
         is_large = len(steps) * len(state) * (self._amplitude_bytes << self.state_wires) > _KEPT_BYTES
+        is_tiny = not is_large and state.numel() <= _FEW_AMPLITUDES
+        operands = self._sequence.operands(shared, parameters, None if is_tiny else len(state))
         sweep = apply_reversibly if is_large and self._is_reversible else apply_steps
         return sweep(steps, state, operands), parameters
 

@@ -18,6 +18,7 @@ from pl_negsym.circuit.structure import inverse, turns_to_z
 
 PACKED_WIRES = 4  # in one matrix. Each more doubles the arithmetic of a pass, which by here outweighs its traffic
 _LEAST_RUN = 3  # gates on several wires; fewer fit in one matrix
+_LEAST_DIAGONAL_LAYER = 10  # one-qubit gates; as matrices they would take three passes or more
 _MOST_PERMUTED_WIRES = 20  # a permutation is kept between calls, and here it takes 16 MiB
 _LOOK_AHEAD = 1000  # blocks, so that scheduling a deep circuit takes linear time
 
@@ -95,8 +96,9 @@ def _take_run(blocks: Sequence[Block], n_wires: int) -> tuple[Pass, list[Block]]
     forms = {"permutation": _is_monomial} if n_wires <= _MOST_PERMUTED_WIRES else {}
     for form, accepts in (forms | {"phases": _is_diagonal}).items():
         run, left = _take(blocks, accepts)
-        widths = [len(block.wires) for block in run if not _is_single(block)]
-        if len(widths) >= _LEAST_RUN or max(widths, default=0) > PACKED_WIRES:
+        widths = [len(gate.wires) for block in run for gate in block.gates if len(gate.wires) > 1]
+        is_long = len(widths) >= _LEAST_RUN or (form == "phases" and len(run) >= _LEAST_DIAGONAL_LAYER)
+        if is_long or max(widths, default=0) > PACKED_WIRES:
             return Pass(form, run), left
     return None
 
@@ -136,8 +138,8 @@ def schedule(blocks: Sequence[Block], n_wires: int) -> Iterator[Pass]:
         yield first
 
 
-def even_groups(count: int, most: int) -> list[int]:
-    """Sizes of at most `most` that add up to `count`, and differ by at most one."""
-    groups = math.ceil(count / most)
+def even_groups(count: int, size: int) -> list[int]:
+    """Sizes that add up to `count` and differ by at most one: about `size`, and never past `PACKED_WIRES`."""
+    groups = max(count // size, math.ceil(count / PACKED_WIRES))
     bounds = [count * index // groups for index in range(groups + 1)]
     return [end - start for start, end in itertools.pairwise(bounds)]

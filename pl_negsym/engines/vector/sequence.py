@@ -12,11 +12,13 @@ from pl_negsym.engines.vector.schedule import Pass, even_groups, schedule
 from pl_negsym.engines.vector.steps import NO_OPERAND, Multiply, Permute, Phase, Step, Transpose
 
 # The cost of each step for one amplitude, forward and backward, in units of one pass that only reads and writes.
-_TRANSPOSE_PASSES = 6
-_PERMUTE_PASSES = 14
+_TRANSPOSE_PASSES = 24
+_PERMUTE_PASSES = 9
 _PHASE_PASSES = 7
 _PASSES_FOR_EACH_COLUMN = 2  # of a matrix, which is used in four products
 _SINE_PASSES = 50
+
+_MOST_GATHERED_WIRES = 18  # up to here a transposition is a permutation too: several times faster, for 4 MiB of indices
 
 
 class _Source:
@@ -52,11 +54,13 @@ class StepSequence:
         self.vectors = {False: 0, True: 0}
         self._is_real = is_real
         self._sources: list[_Source] = []
+        self._waiting: list[Gate] = []  # of a permutation, which can also reorder the axes for the step after it
         self._monomials: dict[tuple[object, ...], Monomial] = {}
         # For each number of wires, size of Kronecker group, and being batched: the steps and their blocks.
         self._matrices: dict[tuple[int, int, bool], tuple[list[int], list[Block]]] = defaultdict(lambda: ([], []))
         for own in schedule(blocks, len(order)):
             self._add_pass(own, layer_wires)
+        self._bring_to_front([])
         for (_, group, batched), (steps, members) in self._matrices.items():
             source = BlockMatrices(members, group, is_real)
             self._sources.append(_Source(source, steps, batched))
@@ -69,7 +73,13 @@ class StepSequence:
         return len(self.steps) - 1
 
     def _bring_to_front(self, wires: Sequence[int]) -> None:
-        if self.order[: len(wires)] != list(wires):
+        """Also apply the gates that are waiting."""
+        new_order = [*wires, *(wire for wire in self.order if wire not in wires)]
+        moves = new_order != self.order
+        if self._waiting or (moves and len(self.order) <= _MOST_GATHERED_WIRES):
+            self._add_monomial(self._waiting, new_order)
+            self._waiting, self.order = [], new_order
+        elif moves:
             step = Transpose(self.order, list(wires))
             self._add_step(step, _TRANSPOSE_PASSES)
             self.order = step.order
@@ -94,10 +104,10 @@ class StepSequence:
         for size in even_groups(len(wires), layer_wires):
             self._add_matrix([on_wire[wire] for wire in self.order[:size]], batched)
 
-    def _add_monomial(self, gates: Sequence[Gate]) -> None:
-        key = (*gates, *self.order)  # layers often repeat
+    def _add_monomial(self, gates: Sequence[Gate], new_order: list[int]) -> None:
+        key = (*gates, *self.order, *new_order)  # layers often repeat
         if key not in self._monomials:
-            self._monomials[key] = Monomial(gates, self.order, self._is_real)
+            self._monomials[key] = Monomial(gates, self.order, new_order, self._is_real)
             self.vectors[False] += 3
         monomial = self._monomials[key]
         if monomial.moves:
@@ -106,7 +116,8 @@ class StepSequence:
             self._sources.append(_Source(monomial.phases, [self._add_step(Phase(), _PHASE_PASSES)], False))
 
     def _add_phases(self, gates: Sequence[Gate]) -> None:
-        phases = Phases(gates, self.order)
+        self._bring_to_front([])
+        phases = Phases(gates, self.order, self._is_real)
         passes = _PHASE_PASSES + (_SINE_PASSES + phases.n_words // 2) * phases.batched
         self._sources.append(_Source(phases, [self._add_step(Phase(), passes)], phases.batched))
         self.vectors[phases.batched] += 4
@@ -115,7 +126,7 @@ class StepSequence:
     def _add_pass(self, own: Pass, layer_wires: int) -> None:
         gates = [gate for block in own.blocks for gate in block.gates]
         if own.form == "permutation":
-            self._add_monomial(gates)
+            self._waiting += gates
         elif own.form == "phases":
             self._add_phases(gates)
         elif own.form == "layer":
@@ -131,13 +142,15 @@ class StepSequence:
         """What each source gives that is the same for all rows. It serves every piece of a batch."""
         return [None if source.batched else source.function(parameters) for source in self._sources]
 
-    def operands(self, shared: Sequence[Tensor | None], parameters: Parameters, rows: int) -> list[Tensor]:
-        """Each step's operand, for states of so many rows."""
+    def operands(self, shared: Sequence[Tensor | None], parameters: Parameters, rows: int | None) -> list[Tensor]:
+        """Each step's operand. A matrix that all share is repeated for so many `rows`, if they are given."""
         operands = [NO_OPERAND] * len(self.steps)
         for source, values in zip(self._sources, shared, strict=True):
             values = source.function(parameters) if values is None else values
             first_step = self.steps[source.steps[0]]
-            if isinstance(first_step, Multiply):
+            if isinstance(first_step, Multiply) and rows is None:
+                each = values.unbind(1) if source.batched else values.squeeze(0).unbind()
+            elif isinstance(first_step, Multiply) and rows is not None:
                 each = values.expand(rows, -1, -1, -1).unbind(1)
             else:
                 each = (values[0, 0],) if isinstance(first_step, Permute) else (values.squeeze(1),)

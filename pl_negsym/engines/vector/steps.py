@@ -29,14 +29,17 @@ class Step(Protocol):
 class Multiply:
     """Applies a matrix to the first few axes, and leaves them at the back. So a layer needs no transposing.
 
-    Its operand is the transposed matrix (rows, size, size).
+    Its operand is the transposed matrix (rows, size, size). `apply` also takes one (size, size) for all rows.
     """
 
     def __init__(self, size: int) -> None:
         self.size = size
 
     def apply(self, state: Tensor, operand: Tensor) -> Tensor:
-        return state.reshape(len(state), self.size, -1).mT.bmm(operand)
+        rows = state.shape[0]
+        if operand.ndim == 2 and state.shape[1:] == (self.size,):
+            return state.mm(operand)
+        return state.reshape(rows, self.size, -1).mT @ operand
 
     def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
         shape = (len(operand), -1, self.size)
@@ -89,7 +92,7 @@ class Permute:
     """Reorders the amplitudes. Its operand (2, amplitudes) is where each comes from, and where each goes."""
 
     def apply(self, state: Tensor, operand: Tensor) -> Tensor:
-        return state.reshape(len(state), -1).gather(1, operand[0].expand(len(state), -1))
+        return state.flatten(1).gather(1, operand[0].expand(state.shape[0], -1))
 
     def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
         back = operand[1:]
@@ -100,7 +103,7 @@ class Phase:
     """Multiplies each amplitude by a number of modulus 1. Those are its operand (rows or 1, amplitudes)."""
 
     def apply(self, state: Tensor, operand: Tensor) -> Tensor:
-        return state.reshape(len(state), -1) * operand
+        return state.flatten(1) * operand
 
     def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
         conjugate = self.apply(conjugate, operand)

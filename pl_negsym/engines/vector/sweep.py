@@ -15,7 +15,7 @@ def apply_steps(steps: Sequence[Step], state: Tensor, operands: Sequence[Tensor]
     """Autograd keeps every state on the way."""
     for step, operand in zip(steps, operands, strict=True):
         state = step.apply(state, operand)
-    return state.reshape(len(state), -1)
+    return state.flatten(1)
 
 
 class _Adjoint(torch.autograd.Function):
