@@ -8,7 +8,8 @@ import scipy.sparse
 import torch
 
 from pl_negsym import BornMachine
-from tests.benchmarks.harness import Row, peak_bytes, side_by_side
+from pl_negsym.plugin.hardware_efficient import HardwareEfficient
+from tests.benchmarks.harness import Row, peak_bytes, seconds, side_by_side
 from tests.born_oracles import born_gates
 
 
@@ -51,6 +52,18 @@ def aer_samplers(born, shots):
     return [partial(sample, algorithm) for algorithm in ("mps_apply_measure", "mps_probabilities")]
 
 
+def variance(n):
+    weights = torch.rand(3, n, 1, requires_grad=True)
+    total = qp.sum(*map(qp.Z, range(n)))
+
+    @qp.qnode(qp.device("negsym.qubit"))
+    def circuit():
+        HardwareEfficient(weights, range(n))
+        return qp.var(total)
+
+    return lambda: circuit().backward()
+
+
 def run():
     yield expected_cost(16, 20)
     yield expected_cost(20, 80)
@@ -64,6 +77,10 @@ def run():
         pair, name = [partial(job, born) for born in (wide, narrow)], f"{name}, 10,000 qubits"
         yield Row(name, *side_by_side(*pair), "1,000 qubits", at_most=12)
         yield Row(name, *map(peak_bytes, pair), "1,000 qubits", at_most=12, unit="bytes")
+    on_qnode = narrow.with_backend(None, shots=256).qnode
+    times = side_by_side(on_qnode, partial(narrow.sample, 256))
+    yield Row("256 samples, 1,000 qubits, through the QNode", *times, "the module", at_most=1.5)
+    yield Row("variance of a sum of Z's, 400 wires", *map(seconds, map(variance, (400, 100))), "100 wires", at_most=6)
     if importlib.util.find_spec("qiskit_aer"):
         ours, *peer = side_by_side(partial(narrow.sample, 256), *aer_samplers(narrow, 256))
         yield Row("256 samples, 1,000 qubits", ours, min(peer), "Qiskit Aer, matrix product state", at_least=15)

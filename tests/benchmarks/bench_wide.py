@@ -4,6 +4,7 @@ import time
 
 import pennylane as qp
 
+from pl_negsym.engines.limits import SizeError
 from tests.benchmarks import circuits, peers, steps
 from tests.benchmarks.harness import Row, seconds
 
@@ -15,9 +16,13 @@ def first_and_later(step):
 
 
 def run():
-    for family, n in circuits.WIDE.items():
+    for family, n in circuits.WIDE:
         name = f"{family.__name__}, {n} wires"
-        first, later = first_and_later(steps.qnode_step(family, n, 32, qp.device("negsym.qubit")))
+        try:
+            first, later = first_and_later(steps.qnode_step(family, n, 32, qp.device("negsym.qubit")))
+        except SizeError:
+            yield f"| {name} | refused | | | at least 1x MISSED |"
+            continue
         yield Row(name, later, steps.lightning_seconds(family, 16, 32), "lightning.qubit at 16", at_least=1)
         if peers.HAS_TENSORCIRCUIT:
             compiling, compiled = first_and_later(peers.tensorcircuit_light_cone_step(family, n, 32))

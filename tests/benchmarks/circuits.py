@@ -178,8 +178,14 @@ def ttn(n):
     return _tree(qp.TTN, n, n - 1)
 
 
-def mera(n):
+def mera_top_wire(n):
+    """Every gate is in this wire's light cone."""
     return _tree(qp.MERA, n, 1)
+
+
+def mera_last_wire(n):
+    """Few gates are in this one's."""
+    return _tree(qp.MERA, n, n - 1)
 
 
 def _shallow(template, depth, n):
@@ -199,4 +205,7 @@ def two_strongly_entangling_layers(n):
     return _shallow(qp.StronglyEntanglingLayers, 2, n)
 
 
-WIDE = {ttn: 256, mera: 256, qcnn: 64, three_basic_entangler_layers: 64, two_strongly_entangling_layers: 64}
+WIDE = [
+    (ttn, 256), (mera_last_wire, 256), (mera_top_wire, 32), (mera_top_wire, 256), (qcnn, 32), (qcnn, 64),
+    (three_basic_entangler_layers, 64), (two_strongly_entangling_layers, 64),
+]  # fmt: skip

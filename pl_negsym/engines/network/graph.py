@@ -14,6 +14,8 @@ from pl_negsym.engines.network.order import contraction_order
 from pl_negsym.engines.program import Operators
 from pl_negsym.engines.transfer import PauliTensors
 
+_FEW_WIRES = 20  # up to here a state vector serves if the first order is poor, so a better one is not sought
+
 
 class Graph(Contractions):
     """Networks of one circuit. Each wire ends in the covector of a letter, where "I" traces it out.
@@ -25,6 +27,7 @@ class Graph(Contractions):
     def __init__(self, gates: Sequence[Gate]) -> None:
         super().__init__()
         self._gates = gates
+        self._is_wide = len(wires_in(gates, {})) > _FEW_WIRES
         self._names = itertools.count()
         self.starts: dict[Block, list[int]] = defaultdict(list)
         self.blocks: dict[Block, list[int]] = defaultdict(list)
@@ -64,7 +67,7 @@ class Graph(Contractions):
             pairs.append((first, second))
             return len(leaves) + len(pairs) - 1
 
-        for group in contraction_order([self.nodes[leaf] for leaf in leaves]):
+        for group in contraction_order([self.nodes[leaf] for leaf in leaves], self._is_wide):
             numbers.append(functools.reduce(join, [numbers[member] for member in group]))
         return pairs
 

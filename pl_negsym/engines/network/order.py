@@ -1,4 +1,4 @@
-"""The order in which to contract a network, from cotengra's randomised greedy search."""
+"""The order in which to contract a network, from cotengra's randomised greedy search and its annealing."""
 
 import functools
 import math
@@ -12,11 +12,15 @@ _SEARCH_BUDGET = 8000  # tensors, summed over the trials: about half a second
 _MOST_TRIALS = 32
 _CHEAP = 10**4  # multiplications for each tensor, below which torch's overhead outweighs a better order
 _HOPELESS = 10**30  # multiplications, from which no further trial can come back within the limits
+_HOPELESS_TO_ANNEAL = 10**14  # it gains about tenfold, and a tenth of these take over an hour
+_MOST_MOVES = 300_000  # of annealing: a little over a second
+_PRODUCTS_FOR_EACH_MOVE = 5000  # so that annealing takes as long as about ten steps of training
+_OBJECTIVE = "combo-64"  # cotengra's name for counting an entry that is written as 64 multiplications
 
 
 @functools.lru_cache(maxsize=256)
-def _search(inputs: tuple[tuple[Leg, ...], ...], output: tuple[Leg, ...]) -> tuple[tuple[int, ...], ...]:
-    from cotengra import RandomGreedyOptimizer  # a quarter of a second that narrow circuits do not need
+def _search(inputs: tuple[tuple[Leg, ...], ...], output: tuple[Leg, ...], anneal: bool) -> tuple[tuple[int, ...], ...]:
+    from cotengra import ContractionTree, RandomGreedyOptimizer  # slow, and narrow circuits do not need it
 
     lengths = {leg: leg[1] for legs in inputs for leg in legs}
     search = RandomGreedyOptimizer(max_repeats=1, seed=0, accel=False, parallel=False)
@@ -25,10 +29,17 @@ def _search(inputs: tuple[tuple[Leg, ...], ...], output: tuple[Leg, ...]) -> tup
         if not math.log10(_CHEAP * len(inputs)) < search.best_flops < math.log10(_HOPELESS):
             break
         path = search.ssa_path(inputs, output, lengths)  # the best so far
+    if anneal and search.best_flops < math.log10(_HOPELESS_TO_ANNEAL):
+        moves = min(_MOST_MOVES, 10**search.best_flops / _PRODUCTS_FOR_EACH_MOVE)
+        rounds = math.isqrt(int(moves / len(inputs)))
+        if rounds > 2:
+            tree = ContractionTree.from_path(inputs, output, lengths, ssa_path=path)
+            tree.simulated_anneal_(tstart=0.5, tsteps=rounds, numiter=rounds, minimize=_OBJECTIVE, seed=0)
+            path = tree.get_ssa_path()
     return tuple(map(tuple, path))
 
 
-def contraction_order(nodes: Sequence[Node]) -> tuple[tuple[int, ...], ...]:
+def contraction_order(nodes: Sequence[Node], anneal: bool) -> tuple[tuple[int, ...], ...]:
     """Groups to contract in turn. The nodes are numbered from 0, and each result takes the next number."""
     # Renamed in order of appearance, so that networks of one shape share one search.
     names: dict[Leg, Leg] = {}
@@ -41,6 +52,6 @@ def contraction_order(nodes: Sequence[Node]) -> tuple[tuple[int, ...], ...]:
     if any(node.batched for node in nodes):
         open_legs.add(_ROWS)
     try:
-        return _search(tuple(inputs), tuple(sorted(open_legs)))
+        return _search(tuple(inputs), tuple(sorted(open_legs)), anneal)
     except OverflowError:  # of a size, as a float
         raise Unsupported("its tensors would be too large for any computer") from None

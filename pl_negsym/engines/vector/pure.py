@@ -23,7 +23,7 @@ from pl_negsym.engines.vector.steps import Transpose
 from pl_negsym.engines.vector.sweep import apply_reversibly, apply_steps
 
 MAX_WIRES = 40  # no computer holds more
-PASS_SECONDS = 1.3e-11  # to read and write one byte of a state
+PASS_SECONDS = 1.8e-11  # to read and write one byte of a state
 PIECE_BYTES = 2**21  # of states that go through the steps together, so that they stay in the processor's cache
 
 _KEPT_BYTES = 2**22  # of states on the way, up to which keeping them is faster than undoing the steps
