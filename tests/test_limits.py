@@ -17,6 +17,7 @@ from tests.capped import LIMITS
 def test_every_job_runs_under_a_memory_cap_until_it_is_refused(names):
     # A fixed threshold makes malloc return what one job has freed, so the next begins afresh.
     environment = {**os.environ, "PL_NEGSYM_MEMORY_GIB": "0.5", "MALLOC_MMAP_THRESHOLD_": "131072"}
+    environment["OMP_STACKSIZE"] = "512K"  # lightning starts a thread for each part of a state, and stacks count
     command, root = [sys.executable, "-m", "tests.capped", *names], Path(__file__).parent.parent
     done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -59,7 +59,9 @@ def _prepare(tape: Any, device_wires: Any, expand_templates: bool) -> Any:
     tape = transforms.with_measured_wires(tape, device_wires)
     for mp in tape.measurements:
         if not isinstance(mp, _WITH_SHOTS if tape.shots else StateMeasurement):
-            raise DeviceError(f"{mp} is not accepted {'with' if tape.shots else 'without'} shots on negsym.qubit.")
+            raise DeviceError(
+                f"{mp} is not accepted {'with finite' if tape.shots else 'without'} shots on negsym.qubit."
+            )
     tapes, finish = [tape], only_result
     if transforms.has_dynamic_parts(tape.operations):
         with unrecorded():
@@ -101,7 +103,7 @@ def _refuse_unsupported(config: ExecutionConfig) -> None:
         reasons.append(f"mcm_method='{config.mcm_config.mcm_method}', since it defers mid-circuit measurements")
     if config.executor_backend is not _DEFAULT_EXECUTOR:
         reasons.append("executor_backend, since torch shares out its work")
-    if config.gradient_method in _OWN_METHODS and config.grad_on_execution:
+    if config.gradient_method == "adjoint" and config.grad_on_execution:  # PennyLane reads it for no other method
         reasons.append("grad_on_execution=True, since it computes gradients in the backward pass")
     if config.gradient_method in _OWN_METHODS and config.gradient_keyword_arguments:
         reasons.append("gradient_kwargs, since it differentiates exactly unless diff_method names another way")

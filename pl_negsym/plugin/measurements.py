@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import pennylane as qp
 import torch
@@ -123,7 +124,8 @@ class Questions:
         return [label for label, wire in self.layout.wire_of.items() if wire not in self._flags]
 
 
-class _Column(NamedTuple):
+@dataclass
+class _Column:
     """The mean of one word."""
 
     questions: Questions

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pennylane as qp
 import torch
-from autograd.tracer import Box
+from autograd.tracer import Box, getval
 from pennylane.exceptions import DeviceError
 from torch import Tensor
 
@@ -137,7 +137,7 @@ def _is_traced(value: Any) -> bool:
 
 
 def _is_complex(value: Any) -> bool:
-    return value.dtype.kind == "c"
+    return np.iscomplexobj(getval(value))
 
 
 def as_turns(bases: Mapping[int, str]) -> Turns:

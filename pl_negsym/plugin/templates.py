@@ -18,7 +18,7 @@ from pl_negsym.plugin.star_circuit import StarCircuit
 
 # Templates whose gates follow from the shapes of their parameters, and each take one entry of those as its angle.
 # For each, the number of axes that every parameter has without a batch.
-_AXES: dict[type, tuple[int, ...]] = {
+LAYERED_TEMPLATES: dict[type, tuple[int, ...]] = {
     qp.AngleEmbedding: (1,),
     qp.QAOAEmbedding: (1, 2),
     qp.BasicEntanglerLayers: (2,),
@@ -88,8 +88,8 @@ def read_template(op: Any) -> tuple[Step, tuple[int, ...]] | None:
         (x,) = op.data
         template = _iqp(len(wires), pairs, op.hyperparameters["n_repeats"])
         return Step(template, wires, (x, x[..., firsts] * x[..., seconds])), (1, 1)
-    if operation in _AXES and all(map(_is_plain, op.hyperparameters.values())):
-        axes = _AXES[operation]
+    if operation in LAYERED_TEMPLATES and all(map(_is_plain, op.hyperparameters.values())):
+        axes = LAYERED_TEMPLATES[operation]
         shapes = tuple(tuple(value.shape[value.ndim - own :]) for value, own in zip(op.data, axes, strict=True))
         settings = tuple((name, value) for name, value in op.hyperparameters.items() if name != "num_wires")
         return Step(_probed(operation, len(wires), shapes, settings), wires, op.data), axes

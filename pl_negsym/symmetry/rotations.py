@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import pennylane as qp
 
 from pl_negsym.circuit.gates import X_POWER, PauliGate, rotation
+from pl_negsym.circuit.templates import Template
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.reader import Reader, Step
+from pl_negsym.plugin.templates import LAYERED_TEMPLATES, read_template
 from pl_negsym.symmetry.symbols import Unprovable, basis_bit
 
 Word = tuple[tuple[Hashable, str], ...]
@@ -54,8 +56,9 @@ class _ProofReader(Reader):
         strengths: Those of the channels that it has passed over.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, outline: bool) -> None:
         super().__init__()
+        self._outline = outline
         self.strengths: list[Any] = []
 
     def add_other(self, op: Any) -> None:
@@ -66,6 +69,8 @@ class _ProofReader(Reader):
         elif kind in _PAULI_CHANNELS:
             self.strengths.extend(op.data)
             self.steps.append(Step(rotation("I" * len(wires)).at(0), wires))  # its wires are no longer untouched
+        elif self._outline and kind in LAYERED_TEMPLATES and (found := read_template(op)):
+            self.steps.append(found[0])
         elif _decomposes_exactly(op):
             self.add_all(op.decomposition())
         else:
@@ -73,6 +78,11 @@ class _ProofReader(Reader):
 
 
 def _rotations(step: Step) -> Iterator[Rotation]:
+    if isinstance(step.kind, Template):
+        stands_for_it = (((step.kind, step.wires), ""),)
+        yield Rotation(stands_for_it, 0.0)
+        yield from (Rotation((), angle) for value in step.values for angle in value.reshape(-1))
+        return
     assert isinstance(step.kind, PauliGate)
     angle = step.values[0] if step.values else 1.0
     for letters, coefficient in step.kind.terms:
@@ -94,14 +104,17 @@ class Rotations(NamedTuple):
     factors: list[Any]
 
 
-def lower(tape: qp.tape.QuantumScript) -> Rotations:
+def lower(tape: qp.tape.QuantumScript, *, outline: bool = False) -> Rotations:
     """Rewrite a tape, or raise `Unprovable`.
+
+    An `outline` keeps PennyLane's layer templates whole, each as a mark and then its angles. It is much faster to
+    make, and serves only to tell whether two tapes have the same gates.
 
     >>> lower(qp.tape.QuantumScript([qp.IsingXX(0.3, [0, "a"])], [qp.expval(qp.Z(0))])).rotations
     [Rotation(word=((0, 'X'), ('a', 'X')), angle=0.3)]
     """
     with unrecorded():
-        reader = _ProofReader().add_all(tape.operations)
+        reader = _ProofReader(outline).add_all(tape.operations)
     circuit = Rotations([own for step in reader.steps for own in _rotations(step)], [], reader.strengths)
     for measurement in tape.measurements:
         is_expectation = type(measurement) is qp.measurements.ExpectationMP

@@ -64,11 +64,12 @@ def _record(call: Call, x: Any) -> qp.tape.QuantumScript:
     return tape
 
 
-def _follow(call: Call, x: Any) -> tuple[Rotations, Route]:
-    """The gates for this input, and the way by which the user's code comes to them."""
+def _follow(call: Call, x: Any) -> tuple[qp.tape.QuantumScript, Rotations, Route]:
+    """The tape for this input, its outline, and the way by which the user's code comes to them."""
     with following(call.function) as route:
-        circuit = lower(_record(call, x))
-    return circuit, route
+        tape = _record(call, x)
+        outline = lower(tape, outline=True)
+    return tape, outline, route
 
 
 def _symbols(terms: list[dict], probes: NDArray, shape: tuple[int, ...], whole: Whole | None = None) -> Any:
@@ -121,7 +122,10 @@ def _replay(
         concrete = call.replaced(lambda name, value: like(weights[name][probe], value))  # noqa: B023
         x = styles[name](bits[probe])
         try:
-            real, real_route = (lower(_record(concrete, x)), route) if lap else _follow(concrete, x)
+            if lap:
+                real, real_route = lower(_record(concrete, x), outline=True), route
+            else:
+                _, real, real_route = _follow(concrete, x)
         except Unprovable:
             raise
         except Exception:
@@ -179,9 +183,10 @@ def trace(
         with tracing():
             return Trace(lower(_record(symbolic_call, symbolic_bits())), numbers, ())
     with tracing() as session:
-        circuit, route = _follow(symbolic_call, symbolic_bits())
+        tape, outline, route = _follow(symbolic_call, symbolic_bits())
+        circuit = lower(tape)
     if route.is_random:
         raise Unprovable("it can draw random numbers")
     styles: dict[str, Style] = {"torch float": partial(torch.tensor, dtype=dtype)} if dtype else call.input_styles()
-    unsafe_types = session.arithmetic.unsafe_types() | _replay(call, circuit, route, styles, bits, probes)
+    unsafe_types = session.arithmetic.unsafe_types() | _replay(call, outline, route, styles, bits, probes)
     return Trace(circuit, numbers, tuple(name for name in NARROW_TYPES if name in unsafe_types))

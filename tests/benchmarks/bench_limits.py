@@ -1,6 +1,7 @@
 """Memory: inference on a whole data set, and the largest job of each kind under a cap at the limit. Linux only."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -20,7 +21,10 @@ print(status("VmHWM") - before)
 
 
 def python(*arguments):
-    return json.loads(subprocess.run([sys.executable, *arguments], capture_output=True, check=True).stdout)
+    environment = {**os.environ, "OMP_STACKSIZE": "512K"}  # as in test_limits.py
+    return json.loads(
+        subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, check=True).stdout
+    )
 
 
 def run():

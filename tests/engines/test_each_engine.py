@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare, unitary_group
 
 from pl_negsym.engines import program
-from pl_negsym.engines.vector import operands, pure
+from pl_negsym.engines.vector import operands, pure, schedule
 from tests.oracles import assert_same, float64
 from tests.plugin import random_circuits
 from tests.plugin.any_circuit import N_WEIGHTS, AnyCircuit
@@ -116,6 +116,35 @@ def test_the_ways_of_a_long_state_vector(monkeypatch, seed):
 
 def trainable(*shape):
     return torch.randn(shape, dtype=torch.float64, requires_grad=True)
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 2**30])
+def test_layers_of_real_gates_on_a_complex_state(monkeypatch, kept_bytes):
+    monkeypatch.setattr(pure, "_KEPT_BYTES", kept_bytes)
+    x, weights = trainable(2, 10), trainable(4, 10)
+
+    def function():
+        qp.AngleEmbedding(x, range(10))
+        for gate, layer in zip([qp.IsingZZ, qp.IsingXX] * 2, weights, strict=True):
+            for wire in range(10):
+                gate(layer[wire], [wire, (wire + 1) % 10])
+        return [qp.expval(qp.prod(*map(qp.X, range(10)))), qp.probs(range(10))]
+
+    for order in (1, 2):
+        ours, theirs = (joined(qp.QNode(function, device)()) for device in (on("vector"), qp.device("default.qubit")))
+        assert_same(ours, theirs, [x, weights], order)
+
+
+def test_a_real_state_too_long_for_permutations(monkeypatch):
+    monkeypatch.setattr(schedule, "_MOST_PERMUTED_WIRES", 0)
+    weights = trainable(3, 7)
+
+    def function():
+        qp.SimplifiedTwoDesign(weights[0], weights[1:, :6].T.reshape(1, 6, 2), range(7))
+        qp.BasicEntanglerLayers(weights, range(7), rotation=qp.RY)
+        return [qp.probs(range(7))]
+
+    assert_agrees(function, "vector", "default.qubit", [weights])
 
 
 TEMPLATES = {

@@ -8,8 +8,8 @@ from torch import Tensor
 from pl_negsym.circuit import Gate, Parameters
 from pl_negsym.circuit.blocks import Block
 from pl_negsym.engines.vector.operands import BlockMatrices, Monomial, Phases
-from pl_negsym.engines.vector.schedule import Pass, even_groups, schedule
-from pl_negsym.engines.vector.steps import NO_OPERAND, Multiply, Permute, Phase, Step, Transpose
+from pl_negsym.engines.vector.schedule import PACKED_WIRES, Pass, even_groups, schedule
+from pl_negsym.engines.vector.steps import NO_OPERAND, Multiply, Permute, Phase, Step, SwitchView, Transpose
 
 # The cost of each step for one amplitude, forward and backward, in units of one pass that only reads and writes.
 _TRANSPOSE_PASSES = 24
@@ -18,7 +18,13 @@ _PHASE_PASSES = 7
 _PASSES_FOR_EACH_COLUMN = 2  # of a matrix, which is used in four products
 _SINE_PASSES = 50
 
+_PARTS = -1  # stands among the wires for the axis of real and imaginary parts
+_LEAST_WIRES_IN_PARTS = 10  # below this, calls cost more than arithmetic
 _MOST_GATHERED_WIRES = 18  # up to here a transposition is a permutation too: several times faster, for 4 MiB of indices
+
+
+def _is_fixed_real(block: Block) -> bool:
+    return all(gate.slot is None and gate.kind.is_real for gate in block.gates)
 
 
 class _Source:
@@ -56,13 +62,13 @@ class StepSequence:
         self._sources: list[_Source] = []
         self._waiting: list[Gate] = []  # of a permutation, which can also reorder the axes for the step after it
         self._monomials: dict[tuple[object, ...], Monomial] = {}
-        # For each number of wires, size of Kronecker group, and being batched: the steps and their blocks.
-        self._matrices: dict[tuple[int, int, bool], tuple[list[int], list[Block]]] = defaultdict(lambda: ([], []))
+        # For each number of wires, size of Kronecker group, being batched and being real: the steps and their blocks.
+        self._matrices: dict[tuple[int, int, bool, bool], tuple[list[int], list[Block]]] = defaultdict(lambda: ([], []))
         for own in schedule(blocks, len(order)):
             self._add_pass(own, layer_wires)
         self._bring_to_front([])
-        for (_, group, batched), (steps, members) in self._matrices.items():
-            source = BlockMatrices(members, group, is_real)
+        for (_, group, batched, are_real), (steps, members) in self._matrices.items():
+            source = BlockMatrices(members, group, are_real)
             self._sources.append(_Source(source, steps, batched))
             self.calls += source.calls
 
@@ -88,7 +94,7 @@ class StepSequence:
         """One block, or the Kronecker product of several on one wire each."""
         wires = [wire for block in blocks for wire in block.wires]
         self._bring_to_front(wires)
-        steps, members = self._matrices[len(wires), len(blocks), batched]
+        steps, members = self._matrices[len(wires), len(blocks), batched, self._is_real or _PARTS in self.order]
         steps.append(self._add_step(Multiply(2 ** len(wires)), _PASSES_FOR_EACH_COLUMN * max(8, 2 ** len(wires))))
         members += blocks
         self.order = self.order[len(wires) :] + wires
@@ -101,8 +107,24 @@ class StepSequence:
         if batched:  # a row's matrix should not outgrow its state
             layer_wires = min(layer_wires, max(2, len(self.order) // 2))
         self._bring_to_front(wires)
+        if (
+            not self._is_real
+            and len(wires) == len(self.order) >= _LEAST_WIRES_IN_PARTS
+            and all(map(_is_fixed_real, blocks))
+        ):
+            self._add_layer_in_parts(on_wire)
+            return
         for size in even_groups(len(wires), layer_wires):
             self._add_matrix([on_wire[wire] for wire in self.order[:size]], batched)
+
+    def _add_layer_in_parts(self, on_wire: dict[int, Block]) -> None:
+        """Real gates on every wire, such as Hadamards, take half the arithmetic on the real and imaginary parts."""
+        self._add_step(SwitchView(), 0)
+        self.order.append(_PARTS)
+        for size in even_groups(len(self.order), PACKED_WIRES):
+            self._add_matrix([on_wire.get(wire, Block((wire,))) for wire in self.order[:size]], batched=False)
+        self.order.pop()
+        self._add_step(SwitchView(), 0)
 
     def _add_monomial(self, gates: Sequence[Gate], new_order: list[int]) -> None:
         key = (*gates, *self.order, *new_order)  # layers often repeat

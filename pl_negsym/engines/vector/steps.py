@@ -111,4 +111,17 @@ class Phase:
         return Undone(conjugate, self.apply(gradient, operand.conj()), of_operand)
 
 
+class SwitchView:
+    """Shows a complex state as a real one with a last axis for its two parts, or the other way. It takes no operand.
+
+    The steps between two of these must be real, and need no gradient for their operands.
+    """
+
+    def apply(self, state: Tensor, operand: Tensor | None = None) -> Tensor:
+        return torch.view_as_real(state) if state.is_complex() else torch.view_as_complex(state.view(len(state), -1, 2))
+
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
+        return Undone(self.apply(conjugate), self.apply(gradient.resolve_conj()))
+
+
 NO_OPERAND = torch.empty(0, device="cpu")
