@@ -60,6 +60,11 @@ def can_branch() -> bool:
     return not torch._C._are_functorch_transforms_active()
 
 
+def is_ordinary(gradient: Tensor) -> bool:
+    """Whether a backward pass has one gradient, and not a batch of them as in a vectorised Jacobian."""
+    return can_branch() and not torch._C._functorch.is_legacy_batchedtensor(gradient)
+
+
 def is_constant(tensor: Tensor) -> bool:
     """Whether a shortcut may depend on this tensor's values: no derivative with respect to it is wanted."""
     wanted = tensor.requires_grad and torch.is_grad_enabled()

@@ -44,8 +44,9 @@ def qnode_step(family, n, rows, device, **options):
 
 
 def step_seconds(step):
-    """The median time. Of a slow step, it is that of the second call."""
-    return seconds(step, 0.1, 1)
+    """The median time after a first call. If that takes seconds, it counts itself, with whatever it prepares."""
+    first = seconds(step, 0, 1, warm=False)
+    return first if first > 2.5 else seconds(step, 0.1, 1, warm=False)
 
 
 def lightning_seconds(family, n, rows):

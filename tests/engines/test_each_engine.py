@@ -7,9 +7,10 @@ import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare, unitary_group
+from torch.autograd.functional import jacobian
 
 from pl_negsym.engines import program
-from pl_negsym.engines.vector import operands, pure, schedule
+from pl_negsym.engines.vector import operands, pure, schedule, sequence
 from tests.oracles import assert_same, float64
 from tests.plugin import random_circuits
 from tests.plugin.any_circuit import N_WEIGHTS, AnyCircuit
@@ -133,6 +134,21 @@ def test_layers_of_real_gates_on_a_complex_state(monkeypatch, kept_bytes):
     for order in (1, 2):
         ours, theirs = (joined(qp.QNode(function, device)()) for device in (on("vector"), qp.device("default.qubit")))
         assert_same(ours, theirs, [x, weights], order)
+
+
+@pytest.mark.parametrize("most_gathered", [0, 18])
+def test_jacobians_through_the_undone_steps(monkeypatch, most_gathered):
+    monkeypatch.setattr(pure, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(sequence, "_MOST_GATHERED_WIRES", most_gathered)
+    weights = trainable(3, 12 + most_gathered)
+
+    def function(weights):
+        qp.RandomLayers(weights, range(7), seed=most_gathered)
+        return qp.probs([4, 1, 6])
+
+    ours, theirs = (qp.QNode(function, device) for device in (on("vector"), qp.device("default.qubit")))
+    for vectorize in (False, True):
+        torch.testing.assert_close(jacobian(ours, weights, vectorize=vectorize), jacobian(theirs, weights))
 
 
 def test_a_real_state_too_long_for_permutations(monkeypatch):

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pl_negsym.engines.limits import can_branch
+from pl_negsym.engines.limits import is_ordinary
 from pl_negsym.engines.star.plan import Plan
 
 MOST_BITS = 2**16  # in a batch; past this, torch's threads pay
@@ -53,7 +53,7 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, of_output: Tensor) -> tuple[Tensor, None]:
         (weights,), (plan, own, in_torch) = ctx.saved_tensors, ctx.context
-        if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(of_output) or not can_branch():
+        if torch.is_grad_enabled() or not is_ordinary(of_output):
             with torch.enable_grad():
                 output = in_torch(weights)
             return torch.autograd.grad(output, weights, of_output, create_graph=torch.is_grad_enabled())[0], None

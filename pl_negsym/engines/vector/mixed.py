@@ -9,8 +9,9 @@ from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.quantities import Quantity, Word
 from pl_negsym.engines.program import CALL_SECONDS, Estimate, Operators, Program, Workload
 from pl_negsym.engines.transfer import PauliTensors, on_each_wire, pauli_covectors
+from pl_negsym.engines.vector.memory import keep_freed_memory
 from pl_negsym.engines.vector.operands import ProductWeights
-from pl_negsym.engines.vector.pure import MAX_WIRES, PASS_SECONDS, keep_freed_memory, outer_product, require_few_wires
+from pl_negsym.engines.vector.pure import MAX_WIRES, PASS_SECONDS, outer_product, require_few_wires
 from pl_negsym.engines.vector.steps import NO_OPERAND, Multiply, Step, Transpose
 from pl_negsym.engines.vector.sweep import apply_steps
 

@@ -1,6 +1,5 @@
 """Quantities from a state vector."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 
@@ -16,6 +15,7 @@ from pl_negsym.circuit.structure import turns_to_z
 from pl_negsym.engines.matrices import Matrices, Selection, kronecker
 from pl_negsym.engines.program import CALL_SECONDS, Estimate, Operators, Program, Unsupported, Workload
 from pl_negsym.engines.tables import squared
+from pl_negsym.engines.vector.memory import keep_freed_memory
 from pl_negsym.engines.vector.operands import ProductWeights
 from pl_negsym.engines.vector.schedule import PACKED_WIRES, with_diagonal_runs
 from pl_negsym.engines.vector.sequence import StepSequence
@@ -27,7 +27,6 @@ PASS_SECONDS = 1.8e-11  # to read and write one byte of a state
 PIECE_BYTES = 2**21  # of states that go through the steps together, so that they stay in the processor's cache
 
 _KEPT_BYTES = 2**22  # of states on the way, up to which keeping them is faster than undoing the steps
-_LARGEST_REUSED_BYTES = 31 * 2**20  # just below the most that glibc allows
 _FEW_AMPLITUDES = 2**12  # in a batch, up to which one product for all rows is faster than one for each
 _MEASURING_PASSES = 20
 _WORKING_COPIES = 6  # of one state, in the backward pass
@@ -37,15 +36,6 @@ _DIAGONALS = {letter: LETTERS["Z" if letter in "XY" else letter].diagonal().real
 def require_few_wires(n_wires: int, most: int) -> None:
     if n_wires > most:
         raise Unsupported(f"the full state of {n_wires:,} wires is too large for any computer")
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Free one large block, after which glibc's malloc reuses smaller ones and does not hand them back to the system.
-
-    See M_MMAP_THRESHOLD in mallopt(3). Page faults would otherwise take up to five sixths of a sweep's time.
-    """
-    torch.empty(_LARGEST_REUSED_BYTES, dtype=torch.uint8, device="cpu")
 
 
 def outer_product(vectors: Sequence[Tensor]) -> Tensor:

@@ -3,7 +3,7 @@
 The state has one axis for each wire, in an order that changes as it goes. A step may have an *operand*, which is
 computed from the parameters. Besides `apply`, each step can be run backwards: `undo` takes the complex conjugate of
 the state after it, and the gradient with respect to that state. It gives both as they were before the step, and the
-gradient with respect to its operand.
+gradient with respect to its operand. Where autograd does not follow a step, it writes its states into `Buffers`.
 """
 
 import itertools
@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pl_negsym.engines.vector.memory import Buffers
+
 
 class Undone(NamedTuple):
     conjugate: Tensor
@@ -22,8 +24,8 @@ class Undone(NamedTuple):
 
 
 class Step(Protocol):
-    def apply(self, state: Tensor, operand: Tensor) -> Tensor: ...
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone: ...
+    def apply(self, state: Tensor, operand: Tensor, room: Buffers | None = None) -> Tensor: ...
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone: ...
 
 
 class Multiply:
@@ -35,18 +37,23 @@ class Multiply:
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def apply(self, state: Tensor, operand: Tensor) -> Tensor:
-        rows = state.shape[0]
+    def apply(self, state: Tensor, operand: Tensor, room: Buffers | None = None) -> Tensor:
         if operand.ndim == 2 and state.shape[1:] == (self.size,):
             return state.mm(operand)
-        return state.reshape(rows, self.size, -1).mT @ operand
+        left = state.reshape(state.shape[0], self.size, -1).mT
+        return left @ operand if room is None else torch.bmm(left, operand, out=room.next(state, left.shape))
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
-        shape = (len(operand), -1, self.size)
-        gradient = gradient.reshape(shape)
-        conjugate = operand.bmm(conjugate.reshape(shape).mT)
-        of_operand = conjugate.bmm(gradient) if differentiate else None
-        return Undone(conjugate, operand.conj().resolve_conj().bmm(gradient.mT), of_operand)
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
+        after, before = (len(operand), -1, self.size), (len(operand), self.size, -1)
+        gradient = gradient.reshape(after)
+        conjugate = torch.bmm(operand, conjugate.reshape(after).mT, out=room.next(gradient, before))
+        of_operand = conjugate.bmm(gradient) if wanted else None
+        gradient = torch.bmm(operand.conj().resolve_conj(), gradient.mT, out=room.next(gradient, before))
+        return Undone(conjugate, gradient, of_operand)
+
+
+def _copied(view: Tensor, room: Buffers | None) -> Tensor:
+    return view.contiguous() if room is None else room.next(view, view.shape).copy_(view)
 
 
 class Transpose:
@@ -78,37 +85,43 @@ class Transpose:
         self._axes = [0, *(1 + axis for axis in axes)]
         self._axes_back = np.argsort(self._axes).tolist()
 
-    def apply(self, state: Tensor, operand: Tensor | None = None) -> Tensor:
-        return state.reshape(self._shape_before).permute(self._axes).contiguous()
+    def apply(self, state: Tensor, operand: Tensor | None = None, room: Buffers | None = None) -> Tensor:
+        return _copied(state.reshape(self._shape_before).permute(self._axes), room)
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
-        both = (
-            tensor.reshape(self._shape_after).permute(self._axes_back).contiguous() for tensor in (conjugate, gradient)
-        )
-        return Undone(*both)
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
+        views = [tensor.reshape(self._shape_after).permute(self._axes_back) for tensor in (conjugate, gradient)]
+        return Undone(_copied(views[0], room), _copied(views[1], room))
 
 
 class Permute:
     """Reorders the amplitudes. Its operand (2, amplitudes) is where each comes from, and where each goes."""
 
-    def apply(self, state: Tensor, operand: Tensor) -> Tensor:
-        return state.flatten(1).gather(1, operand[0].expand(state.shape[0], -1))
+    def apply(self, state: Tensor, operand: Tensor, room: Buffers | None = None) -> Tensor:
+        rows, state = state.shape[0], state.flatten(1)
+        if room is None:
+            return state.gather(1, operand[0].expand(rows, -1))
+        if rows == 1:  # torch gathers a lone row many times slower than two halves
+            state, sources = state.expand(2, -1), operand[0].view(2, -1)
+        else:
+            sources = operand[0].expand(rows, -1)
+        return torch.gather(state, 1, sources, out=room.next(state, sources.shape)).view(rows, -1)
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
         back = operand[1:]
-        return Undone(self.apply(conjugate, back), self.apply(gradient, back))
+        return Undone(self.apply(conjugate, back, room), self.apply(gradient, back, room))
 
 
 class Phase:
     """Multiplies each amplitude by a number of modulus 1. Those are its operand (rows or 1, amplitudes)."""
 
-    def apply(self, state: Tensor, operand: Tensor) -> Tensor:
-        return state.flatten(1) * operand
+    def apply(self, state: Tensor, operand: Tensor, room: Buffers | None = None) -> Tensor:
+        state = state.flatten(1)
+        return state * operand if room is None else torch.mul(state, operand, out=room.next(state, state.shape))
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
-        conjugate = self.apply(conjugate, operand)
-        of_operand = self.apply(gradient, conjugate).sum_to_size(operand.shape) if differentiate else None
-        return Undone(conjugate, self.apply(gradient, operand.conj()), of_operand)
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
+        conjugate = self.apply(conjugate, operand, room)
+        of_operand = self.apply(gradient, conjugate).sum_to_size(operand.shape) if wanted else None
+        return Undone(conjugate, self.apply(gradient, operand.conj(), room), of_operand)
 
 
 class SwitchView:
@@ -117,11 +130,13 @@ class SwitchView:
     The steps between two of these must be real, and need no gradient for their operands.
     """
 
-    def apply(self, state: Tensor, operand: Tensor | None = None) -> Tensor:
-        return torch.view_as_real(state) if state.is_complex() else torch.view_as_complex(state.view(len(state), -1, 2))
+    def apply(self, state: Tensor, operand: Tensor | None = None, room: Buffers | None = None) -> Tensor:
+        if state.is_complex():
+            return torch.view_as_real(state)
+        return torch.view_as_complex(state.view(len(state), -1, 2))
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, differentiate: bool) -> Undone:
-        return Undone(self.apply(conjugate), self.apply(gradient.resolve_conj()))
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
+        return Undone(self.apply(conjugate), self.apply(gradient))
 
 
 NO_OPERAND = torch.empty(0, device="cpu")

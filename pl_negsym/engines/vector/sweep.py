@@ -7,21 +7,24 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from pl_negsym.engines.limits import can_branch
+from pl_negsym.engines.limits import can_branch, is_ordinary
+from pl_negsym.engines.vector.memory import Buffers
 from pl_negsym.engines.vector.steps import Step
 
 
-def apply_steps(steps: Sequence[Step], state: Tensor, operands: Sequence[Tensor]) -> Tensor:
-    """Autograd keeps every state on the way."""
+def apply_steps(
+    steps: Sequence[Step], state: Tensor, operands: Sequence[Tensor], room: Buffers | None = None
+) -> Tensor:
+    """Without `room`, autograd keeps every state on the way."""
     for step, operand in zip(steps, operands, strict=True):
-        state = step.apply(state, operand)
+        state = step.apply(state, operand, room)
     return state.flatten(1)
 
 
 class _Adjoint(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, steps: Sequence[Step], first: Tensor, *operands: Tensor) -> Tensor:
-        last = apply_steps(steps, first, operands)
+        last = apply_steps(steps, first, operands, Buffers(first, 2)).detach()
         ctx.steps = steps
         ctx.save_for_backward(first, last, *operands)
         return last
@@ -30,17 +33,21 @@ class _Adjoint(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         first, last, *operands = ctx.saved_tensors
         wanted = ctx.needs_input_grad[1:]
-        if torch.is_grad_enabled():  # a further derivative will need the states on the way
-            inputs = [tensor.view_as(tensor) for tensor in (first, *operands)]  # one may depend on another
-            again = apply_steps(ctx.steps, inputs[0], inputs[1:])
+        is_recorded = torch.is_grad_enabled()  # a further derivative will need the states on the way
+        if is_recorded or not is_ordinary(gradient):
+            with torch.enable_grad():
+                inputs = [tensor.view_as(tensor) for tensor in (first, *operands)]  # one may depend on another
+                again = apply_steps(ctx.steps, inputs[0], inputs[1:])
             differentiated = [tensor for tensor, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
-            found = iter(torch.autograd.grad(again, differentiated, gradient, create_graph=True))
+            found = iter(torch.autograd.grad(again, differentiated, gradient, create_graph=is_recorded))
             return None, *(next(found) if is_wanted else None for is_wanted in wanted)
-        conjugate = last.conj().resolve_conj()
+        room = Buffers(last, 4)
+        conjugate = torch.conj_physical(last, out=room.next(last, last.shape))
+        gradient = gradient.resolve_conj().contiguous()
         of_operands: list[Tensor | None] = [None] * len(operands)
         earliest = max(0, wanted.index(True) - 1)
         for place in reversed(range(earliest, len(operands))):
-            undone = ctx.steps[place].undo(conjugate, gradient, operands[place], wanted[1 + place])
+            undone = ctx.steps[place].undo(conjugate, gradient, operands[place], wanted[1 + place], room)
             conjugate, gradient, of_operands[place] = undone
         return None, gradient.reshape(first.shape) if wanted[0] else None, *of_operands
 
