@@ -71,11 +71,16 @@ _OPERATIONS = {kind: operation for operation, kind in KINDS.items()}
 
 
 class Step(NamedTuple):
-    """A gate or a template, on wires under the user's labels, with its parameters in any library's arrays."""
+    """A gate or a template, on wires under the user's labels, with its parameters in any library's arrays.
+
+    Attributes:
+        axes: The number of axes that each value has without a batch. Single angles need no entry.
+    """
 
     kind: Kind | Template
     wires: tuple[Hashable, ...]
     values: tuple[Any, ...] = ()
+    axes: tuple[int, ...] = ()
 
 
 class Reader(ABC):

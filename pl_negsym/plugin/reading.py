@@ -35,13 +35,11 @@ class _EngineReader(Reader):
 
     def __init__(self) -> None:
         super().__init__()
-        self.axes: dict[int, int] = {}  # for the id of each value that is no single angle, its axes without a batch
         self.postselected: dict[Hashable, int] = {}
 
     def _add_array(self, kind: Kind, op: Any, array: Any, axes: int) -> None:
         array = array.toarray().squeeze() if scipy.sparse.issparse(array) else array
-        self.axes[id(array)] = axes
-        self.steps.append(Step(kind, op.wires.labels, (array,)))
+        self.steps.append(Step(kind, op.wires.labels, (array,), (axes,)))
 
     def _postselect(self, op: Any) -> None:
         """Copy the bits to wires of their own. Results are then conditioned on those, and all gates stay unitary."""
@@ -52,9 +50,7 @@ class _EngineReader(Reader):
 
     def add_other(self, op: Any) -> None:
         operation, name, n_wires = type(op), op.name, len(op.wires)
-        if found := read_template(op):
-            step, axes = found
-            self.axes.update(zip(map(id, step.values), axes, strict=True))
+        if step := read_template(op):
             self.steps.append(step)
         elif operation in CHANNELS and isinstance(op.data[0], float | int):
             self.steps.append(Step(gates.channel(CHANNELS[operation], float(op.data[0])), op.wires.labels))
@@ -202,7 +198,8 @@ def read(operations: Sequence[Any], measured: Sequence[Hashable]) -> Reading:
     """Operations without mid-circuit measurements. The circuit also has the `measured` wires."""
     reader = _EngineReader().add_all(operations)
     values = [value for step in reader.steps for value in step.values]
-    extra_axes = [getattr(value, "ndim", 0) - reader.axes.get(id(value), 0) for value in values]
+    own_axes = [count for step in reader.steps for count in step.axes or (0,) * len(step.values)]
+    extra_axes = [getattr(value, "ndim", 0) - count for value, count in zip(values, own_axes, strict=True)]
     if not set(extra_axes) <= {0, 1}:
         shape = next(np.shape(value) for value, extra in zip(values, extra_axes, strict=True) if extra not in (0, 1))
         raise ValueError(f"A gate's parameter has the shape {tuple(shape)}. It can have one more axis, for a batch.")

@@ -53,7 +53,7 @@ def _probed(operation: Any, n_wires: int, shapes: tuple[tuple[int, ...], ...], s
     with unrecorded():
         parts = operation.compute_decomposition(*probes, wires=qp.wires.Wires(range(n_wires)), **dict(settings))
     own_gates = []
-    for kind, wires, values in _TableReader().add_all(parts).steps:
+    for kind, wires, values, _ in _TableReader().add_all(parts).steps:
         if not shapes and values:  # its angles are its own
             kind, values = kind.at(values[0]), ()  # type: ignore[union-attr]
         own_gates.append(Gate(kind, wires, int(values[0]) if values else None))  # type: ignore[arg-type]
@@ -73,24 +73,24 @@ def _iqp(n_wires: int, pairs: tuple[tuple[int, ...], ...], repeats: int) -> Temp
     return Template(n_wires, [n_wires, len(pairs)], layer * repeats)
 
 
-def read_template(op: Any) -> tuple[Step, tuple[int, ...]] | None:
-    """An operation as one step, with the number of axes of each of its values without a batch. Or `None`."""
+def read_template(op: Any) -> Step | None:
+    """An operation as one step, or `None` if it is no such template."""
     operation: Any = type(op)
     wires: tuple[Hashable, ...] = op.wires.labels
     if operation in (StarCircuit, HardwareEfficient):
-        return Step(op.template, wires, op.data), op.ndim_params
+        return Step(op.template, wires, op.data, op.ndim_params)
     if operation in (qp.BasisState, qp.BasisEmbedding):
-        return Step(_bits(len(wires)), wires, op.data), (1,)
+        return Step(_bits(len(wires)), wires, op.data, (1,))
     if operation is qp.IQPEmbedding:
         place_of = {wire: place for place, wire in enumerate(wires)}
         pairs = tuple((place_of[first], place_of[second]) for first, second in op.hyperparameters["pattern"])
         firsts, seconds = np.array(pairs, int).reshape(-1, 2).T
         (x,) = op.data
         template = _iqp(len(wires), pairs, op.hyperparameters["n_repeats"])
-        return Step(template, wires, (x, x[..., firsts] * x[..., seconds])), (1, 1)
+        return Step(template, wires, (x, x[..., firsts] * x[..., seconds]), (1, 1))
     if operation in LAYERED_TEMPLATES and all(map(_is_plain, op.hyperparameters.values())):
         axes = LAYERED_TEMPLATES[operation]
         shapes = tuple(tuple(value.shape[value.ndim - own :]) for value, own in zip(op.data, axes, strict=True))
         settings = tuple((name, value) for name, value in op.hyperparameters.items() if name != "num_wires")
-        return Step(_probed(operation, len(wires), shapes, settings), wires, op.data), axes
+        return Step(_probed(operation, len(wires), shapes, settings), wires, op.data, axes)
     return None

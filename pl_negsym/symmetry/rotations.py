@@ -69,8 +69,8 @@ class _ProofReader(Reader):
         elif kind in _PAULI_CHANNELS:
             self.strengths.extend(op.data)
             self.steps.append(Step(rotation("I" * len(wires)).at(0), wires))  # its wires are no longer untouched
-        elif self._outline and kind in LAYERED_TEMPLATES and (found := read_template(op)):
-            self.steps.append(found[0])
+        elif self._outline and kind in LAYERED_TEMPLATES and (step := read_template(op)):
+            self.steps.append(step)
         elif _decomposes_exactly(op):
             self.add_all(op.decomposition())
         else:

@@ -275,3 +275,33 @@ def test_samples_fit_the_exact_distribution(engine, noisy, seed):
         assert observed[~common].sum() < 5e-3
         assert chisquare(2e4 * observed[common], 2e4 * expected[common], sum_check=False).pvalue > 1e-4
     np.testing.assert_allclose(found[1:], exact[1:], atol=0.04)
+
+
+def test_one_array_as_a_batch_of_angles_and_as_a_templates_weights():
+    square = trainable(3, 3)
+    row = square[0]
+
+    def function():
+        qp.AngleEmbedding(square, range(3), rotation="Y")
+        qp.BasicEntanglerLayers(square, range(3))
+        qp.AngleEmbedding(row, range(3))
+        qp.RY(row, 1)
+        return [qp.probs(range(3))]
+
+    ours, theirs = (qp.QNode(function, device)()[0] for device in (on(None), qp.device("default.qubit")))
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("engine", ENGINES)
+def test_on_a_gpu(engine):
+    circuit = (random_circuits.star if engine == "star" else random_circuits.chain)(3, 4, 2)
+    measurements, x, weights = circuit.measurements(), trainable(3, 4), trainable(circuit.n_weights)
+
+    @qp.qnode(on(engine))
+    def qnode(device):
+        circuit(x.to(device), weights.to(device))
+        return [measure() for measure in measurements]
+
+    assert_same(joined(qnode("cuda")).cpu(), joined(qnode("cpu")), [x, weights])

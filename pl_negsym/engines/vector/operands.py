@@ -17,6 +17,7 @@ from pl_negsym.circuit.gates import PauliGate
 from pl_negsym.engines.constants import Constant, for_reuse, indices
 from pl_negsym.engines.matrices import Matrices, kronecker
 
+_ALWAYS_KEPT_WIRES = 14  # a permutation of more takes over 256 KiB, so only the latest few are kept
 _ONE_MATRIX = 2**11  # entries, up to which `ProductWeights` is a single matrix
 
 
@@ -131,14 +132,15 @@ class Monomial:
         matrices = [gate.kind.matrix for gate in gates if isinstance(gate.kind, PauliGate)]
         self.moves = order != new_order or any(not matrix.diagonal().all() for matrix in matrices)
         self.has_phases = any((matrix.sum(0) != 1).any() for matrix in matrices)
-        self._kept: dict[tuple[torch.dtype, torch.device], tuple[Tensor, Tensor]] = {}
+        self._kept_short = functools.cache(self.build)
 
-    def _build(self, like: Tensor) -> tuple[Tensor, Tensor]:
+    @for_reuse()
+    def build(self, real: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
         """Follow each amplitude back through the gates."""
         size = 1 << len(self._shifts)
-        dtype = like.dtype if self._is_real else like.dtype.to_complex()
-        source = torch.arange(size, device=like.device).view([2] * len(self._axes)).permute(self._axes).flatten()
-        phases = torch.ones(size if self.has_phases else 1, dtype=dtype, device=like.device)
+        dtype = real if self._is_real else real.to_complex()
+        source = torch.arange(size, device=device).view([2] * len(self._axes)).permute(self._axes).flatten()
+        phases = torch.ones(size if self.has_phases else 1, dtype=dtype, device=device)
         for gate in reversed(self._gates):
             assert isinstance(gate.kind, PauliGate)
             shifts = [self._shifts[wire] for wire in reversed(gate.wires)]
@@ -148,18 +150,19 @@ class Monomial:
             if self.has_phases:
                 phases *= phases.new_tensor(matrix.sum(1).real if self._is_real else matrix.sum(1))[row]
             source ^= source.new_tensor(sum((changed >> bit & 1) << shift for bit, shift in enumerate(shifts)))[row]
-        target = torch.empty_like(source).scatter_(0, source, torch.arange(size, device=like.device))
+        target = torch.empty_like(source).scatter_(0, source, torch.arange(size, device=device))
         return torch.stack([source, target])[None, None], phases[None, None]
 
     def _tensors(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        key = like.dtype, like.device
-        if key not in self._kept:
-            with for_reuse():
-                self._kept[key] = self._build(like)
-        return self._kept[key]
+        if len(self._shifts) <= _ALWAYS_KEPT_WIRES:
+            return self._kept_short(like.dtype, like.device)
+        return _kept_long(self, like.dtype, like.device)
 
     def permutation(self, parameters: Parameters) -> Tensor:
         return self._tensors(parameters.shared)[0]
 
     def phases(self, parameters: Parameters) -> Tensor:
         return self._tensors(parameters.shared)[1]
+
+
+_kept_long = functools.lru_cache(maxsize=64)(Monomial.build)
