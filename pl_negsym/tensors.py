@@ -1,7 +1,7 @@
 """How the modules take their input, and keep torch's compiler and autocast away from their angles."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -37,12 +37,17 @@ def as_tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
 
 
+def accelerator_of(tensors: Iterable[Tensor]) -> torch.device | None:
+    """The device of the first tensor that is not on the CPU."""
+    return next((tensor.device for tensor in tensors if not tensor.is_cpu), None)
+
+
 def stack(values: Sequence[Any], axis: int = 0) -> Tensor:
     """Tensors, arrays or numbers of one shape as one tensor, on an accelerator if any of them is."""
     if not any(isinstance(value, Tensor) for value in values):
         return torch.from_numpy(np.stack(values, axis))
     tensors = [as_tensor(value) for value in values]
-    if device := next((tensor.device for tensor in tensors if not tensor.is_cpu), None):
+    if device := accelerator_of(tensors):
         tensors = [tensor.to(device) for tensor in tensors]
     return torch.stack(tensors, axis)
 

@@ -65,10 +65,15 @@ def is_ordinary(gradient: Tensor) -> bool:
     return can_branch() and not torch._C._functorch.is_legacy_batchedtensor(gradient)
 
 
+def has_tangent(tensor: Tensor) -> bool:
+    """Whether forward-mode differentiation is following this tensor."""
+    return forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def is_constant(tensor: Tensor) -> bool:
     """Whether a shortcut may depend on this tensor's values: no derivative with respect to it is wanted."""
     wanted = tensor.requires_grad and torch.is_grad_enabled()
-    return not wanted and can_branch() and forward_ad.unpack_dual(tensor).tangent is None
+    return not wanted and can_branch() and not has_tangent(tensor)
 
 
 def by_rows(function: Callable[[Tensor], Tensor], rows: Tensor, row_bytes: int, *, costly: bool = False) -> Tensor:

@@ -16,6 +16,7 @@ from pl_negsym.circuit import Gate, gates
 from pl_negsym.circuit.structure import as_cnots_and_rotations
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.reader import Reader, Step
+from pl_negsym.plugin.star_circuit import PAULI_OBSERVABLES
 from pl_negsym.plugin.transforms import in_double, standard_order
 
 _NAMES = {
@@ -29,7 +30,6 @@ _NAMES = {
 }
 _NAMES |= {gates.S: "s", gates.S.adjoint: "sdg", gates.T: "t", gates.T.adjoint: "tdg"}
 _NAMES |= {gates.RX: "rx", gates.RY: "ry", gates.RZ: "rz", gates.PHASE: "u1"}
-_TURNS = {"X": qp.X, "Y": qp.Y, "Z": qp.Z}
 
 
 class _ExportReader(Reader):
@@ -53,7 +53,7 @@ def _turns_to_measured_bases(measurements: Sequence[Any]) -> list[Any]:
         elif mp.obs.pauli_rep is None:
             wanted = [mp.obs]
         else:
-            wanted = [_TURNS[pauli](wire) for word in mp.obs.pauli_rep for wire, pauli in word.items()]
+            wanted = [PAULI_OBSERVABLES[pauli](wire) for word in mp.obs.pauli_rep for wire, pauli in word.items()]
         for observable in wanted:
             for wire in observable.wires:
                 if not qp.equal(observables.setdefault(wire, observable), observable):

@@ -20,6 +20,7 @@ from pl_negsym.engines.limits import SizeError
 from pl_negsym.engines.program import Workload
 from pl_negsym.plugin import foreign
 from pl_negsym.plugin.reading import Reading
+from pl_negsym.tensors import accelerator_of
 
 Turns = tuple[tuple[int, str], ...]  # wires that are turned from a basis to Z before they are measured
 
@@ -88,7 +89,7 @@ class Runner:
         tensors = [value for value in values if isinstance(value, Tensor)]
         gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
         route = self._route(tuple(quantities), turns, self._dtype, gradient)
-        device = next((tensor.device for tensor in tensors if not tensor.is_cpu), _CPU)
+        device = accelerator_of(tensors) or _CPU
         results = route.run(self.reading.layout.parameters(values, self.rows, self._dtype, device))
         return results if self.interface == "torch" else [result.numpy(force=True) for result in results]
 

@@ -12,9 +12,8 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from pl_negsym.engines.limits import by_rows, is_constant
+from pl_negsym.engines.limits import by_rows, has_tangent, is_constant
 from pl_negsym.engines.star import series
 from pl_negsym.engines.star.plan import Architecture, Plan, plan_for
 from pl_negsym.engines.star.products import leave_one_out, product
@@ -121,7 +120,7 @@ def _cosine_network(plan: Plan, x: Tensor, weights: Tensor, bias: Tensor | None)
 def _is_small_step(plan: Plan, x: Tensor, weights: Tensor) -> bool:
     """Whether `small_step` serves: a few rows through one circuit, on ordinary tensors in main memory."""
     is_small = weights.shape[0] == 1 and x.numel() * plan.terms <= MOST_BITS and x.dtype != torch.bfloat16
-    is_plain = weights.is_cpu and forward_ad.unpack_dual(weights).tangent is None and not torch.jit.is_tracing()
+    is_plain = weights.is_cpu and not has_tangent(weights) and not torch.jit.is_tracing()
     return is_small and is_plain and plan.is_polynomial and not plan.one_layer
 
 

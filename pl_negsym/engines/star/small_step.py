@@ -1,6 +1,6 @@
 """A small batch through one circuit's cosine network, in NumPy, with its gradient written out.
 
-Such a step is all overhead, and a NumPy call has a third of torch's. Only the first derivative is taken here.
+Such a step is all overhead, and a NumPy call has less of it than torch's. Only the first derivative is taken here.
 """
 
 from collections.abc import Callable

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -27,13 +28,21 @@ def _is_fixed_real(block: Block) -> bool:
     return all(gate.slot is None and gate.kind.is_real for gate in block.gates)
 
 
-class _Source:
+class _Source(NamedTuple):
     """A function that gives the operands (rows or 1, steps, ...) of these steps."""
 
-    def __init__(self, function: Callable[[Parameters], Tensor], steps: list[int], batched: bool) -> None:
-        self.function = function
-        self.steps = steps
-        self.batched = batched
+    function: Callable[[Parameters], Tensor]
+    steps: list[int]
+    batched: bool
+
+
+class _MatrixKind(NamedTuple):
+    """Steps that agree in all of this share one source. `group` is the number of blocks in each matrix."""
+
+    n_wires: int
+    group: int
+    batched: bool
+    is_real: bool
 
 
 class StepSequence:
@@ -42,7 +51,7 @@ class StepSequence:
     Args:
         blocks: In order.
         order: The wires of the state's axes.
-        layer_wires: The most one-qubit blocks in a Kronecker product.
+        layer_wires: About how many one-qubit blocks go in a Kronecker product.
         is_real: Whether the state and all the blocks are.
 
     Attributes:
@@ -62,14 +71,14 @@ class StepSequence:
         self._sources: list[_Source] = []
         self._waiting: list[Gate] = []  # of a permutation, which can also reorder the axes for the step after it
         self._monomials: dict[tuple[object, ...], Monomial] = {}
-        # For each number of wires, size of Kronecker group, being batched and being real: the steps and their blocks.
-        self._matrices: dict[tuple[int, int, bool, bool], tuple[list[int], list[Block]]] = defaultdict(lambda: ([], []))
+        # The steps of each kind, and their blocks.
+        self._matrices: dict[_MatrixKind, tuple[list[int], list[Block]]] = defaultdict(lambda: ([], []))
         for own in schedule(blocks, len(order)):
             self._add_pass(own, layer_wires)
         self._bring_to_front([])
-        for (_, group, batched, are_real), (steps, members) in self._matrices.items():
-            source = BlockMatrices(members, group, are_real)
-            self._sources.append(_Source(source, steps, batched))
+        for kind, (steps, members) in self._matrices.items():
+            source = BlockMatrices(members, kind.group, kind.is_real)
+            self._sources.append(_Source(source, steps, kind.batched))
             self.calls += source.calls
 
     def _add_step(self, step: Step, passes: int) -> int:
@@ -94,11 +103,13 @@ class StepSequence:
         """One block, or the Kronecker product of several on one wire each."""
         wires = [wire for block in blocks for wire in block.wires]
         self._bring_to_front(wires)
-        steps, members = self._matrices[len(wires), len(blocks), batched, self._is_real or _PARTS in self.order]
+        is_real = self._is_real or _PARTS in self.order
+        steps, members = self._matrices[_MatrixKind(len(wires), len(blocks), batched, is_real)]
         steps.append(self._add_step(Multiply(2 ** len(wires)), _PASSES_FOR_EACH_COLUMN * max(8, 2 ** len(wires))))
         members += blocks
         self.order = self.order[len(wires) :] + wires
-        self.matrix_entries += 4 ** len(wires) * sum(len(block.gates) for block in blocks[:1]) * batched
+        if batched:
+            self.matrix_entries += 4 ** len(wires) * len(blocks[0].gates)
 
     def _add_layer(self, blocks: Sequence[Block], layer_wires: int) -> None:
         on_wire = {block.wires[0]: block for block in blocks}
@@ -107,11 +118,8 @@ class StepSequence:
         if batched:  # a row's matrix should not outgrow its state
             layer_wires = min(layer_wires, max(2, len(self.order) // 2))
         self._bring_to_front(wires)
-        if (
-            not self._is_real
-            and len(wires) == len(self.order) >= _LEAST_WIRES_IN_PARTS
-            and all(map(_is_fixed_real, blocks))
-        ):
+        covers_long_state = len(wires) == len(self.order) >= _LEAST_WIRES_IN_PARTS
+        if covers_long_state and not self._is_real and all(map(_is_fixed_real, blocks)):
             self._add_layer_in_parts(on_wire)
             return
         for size in even_groups(len(wires), layer_wires):
@@ -170,12 +178,15 @@ class StepSequence:
         for source, values in zip(self._sources, shared, strict=True):
             values = source.function(parameters) if values is None else values
             first_step = self.steps[source.steps[0]]
-            if isinstance(first_step, Multiply) and rows is None:
-                each = values.unbind(1) if source.batched else values.squeeze(0).unbind()
-            elif isinstance(first_step, Multiply) and rows is not None:
+            each: Sequence[Tensor]
+            if isinstance(first_step, Permute):
+                each = [values[0, 0]]
+            elif isinstance(first_step, Phase):
+                each = [values.squeeze(1)]
+            elif rows is not None:
                 each = values.expand(rows, -1, -1, -1).unbind(1)
             else:
-                each = (values[0, 0],) if isinstance(first_step, Permute) else (values.squeeze(1),)
+                each = values.unbind(1) if source.batched else values.squeeze(0).unbind()
             for step, operand in zip(source.steps, each, strict=True):
                 operands[step] = operand
         return operands

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from pl_negsym.engines.limits import can_branch, is_ordinary
+from pl_negsym.engines.limits import can_branch, has_tangent, is_ordinary
 from pl_negsym.engines.vector.memory import Buffers
 from pl_negsym.engines.vector.steps import Step
 
@@ -54,7 +53,7 @@ class _Adjoint(torch.autograd.Function):
 
 def apply_reversibly(steps: Sequence[Step], state: Tensor, operands: Sequence[Tensor]) -> Tensor:
     """For unitary steps. The backward pass undoes them one by one, so it keeps only the first and the last state."""
-    in_forward_mode = not can_branch() or any(forward_ad.unpack_dual(t).tangent is not None for t in (state, *operands))
+    in_forward_mode = not can_branch() or any(map(has_tangent, (state, *operands)))
     if in_forward_mode or not steps:
         return apply_steps(steps, state, operands)
     return _Adjoint.apply(steps, state, *operands)
