@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pl_negsym.experiments import EXPERIMENTS
+from pl_negsym.experiments import EXPERIMENTS, LONG
 from pl_negsym.files import require_writable
 
 _backend = click.option("--backend", metavar="NAME", help="A PennyLane device.  [default: negsym.qubit]")
@@ -99,7 +99,8 @@ def train(out: str | None, **options: Any) -> None:
 
 @main.command()
 @click.option("--only", multiple=True, type=click.Choice(list(EXPERIMENTS)), help="Run this experiment; repeatable.")
-@click.option("--quick", is_flag=True, help="One seed and brief training, as a check. It replaces no full run.")
+@click.option("--all", "everything", is_flag=True, help=f"Also run the long experiments: {', '.join(LONG)}.")
+@click.option("--quick", is_flag=True, help="Check every experiment briefly, with one seed. It replaces no full run.")
 @click.option("--seeds", type=click.IntRange(1), metavar="N", help="Use N seeds in every experiment.")
 @click.option(
     "--out", default="results", show_default=True, type=click.Path(file_okay=False), help="The folder to write."
@@ -107,12 +108,21 @@ def train(out: str | None, **options: Any) -> None:
 @_backend
 @_data
 def reproduce(
-    only: tuple[str, ...], quick: bool, seeds: int | None, out: str, backend: str | None, data: str | None
+    only: tuple[str, ...],
+    everything: bool,
+    quick: bool,
+    seeds: int | None,
+    out: str,
+    backend: str | None,
+    data: str | None,
 ) -> None:
     """Compute the papers' tables and figures afresh, and write them beside the published values."""
     from pl_negsym.experiments import report
     from pl_negsym.experiments.result import Context
 
-    names = [name for name in EXPERIMENTS if name in only or not only]
+    if only and everything:
+        raise click.UsageError("Pass either --only or --all, not both.")
+    usual = [name for name in EXPERIMENTS if everything or quick or name not in LONG]
+    names = [name for name in EXPERIMENTS if name in (only or usual)]
     with _plain_errors():
         report.reproduce(names, Context(quick, seeds, backend, data), Path(out))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 Layers = dict[str, dict[str, Any]]  # for each submodule's name, its settings
 
@@ -44,3 +44,12 @@ def differences(saved: Layers, present: Layers, ignored: Collection[str] = ()) -
             if now != value and key not in ignored:
                 found.append(f"{name}.{key}={value!r} (now {now!r})".removeprefix("."))
     return found
+
+
+def adapted_state(model: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A saved `state_dict`, after each part of `model` that has an `adapt_state` has put its entries in order."""
+    state = dict(state)
+    for name, module in model.named_modules(remove_duplicate=False):
+        if hasattr(module, "adapt_state"):
+            module.adapt_state(state, f"{name}." if name else "")
+    return state

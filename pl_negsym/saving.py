@@ -5,6 +5,7 @@ arguments, beside `state_dict()` and `load_state_dict(state, assign=True)`. One 
 rebuild has a class method `from_architecture` that takes those keywords instead.
 """
 
+import copy
 import inspect
 import json
 from dataclasses import asdict
@@ -19,7 +20,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from pl_negsym.description import describe_layers, differences
+from pl_negsym.description import adapted_state, describe_layers, differences
 from pl_negsym.engines.noise import Noise
 from pl_negsym.files import StrPath, write_atomically
 from pl_negsym.nn.quantum import QuantumModule
@@ -38,7 +39,8 @@ KINDS = {
     "QNNClassifier": "pl_negsym.estimators",
     "BornMachine": "pl_negsym.nn.born",
     "MarkovChain": "pl_negsym.nn.markov",
-    "BinaryMLP": "pl_negsym.nn.binary",
+    "BinaryMLP": "pl_negsym.nn.binary_mlp",
+    "PackedNetwork": "pl_negsym.nn.packed",
     "Discriminator": "pl_negsym.nn.discriminator",
     "FreeEnergy": "pl_negsym.bayes.free_energy",
     "BayesianNetwork": "pl_negsym.bayes.network",
@@ -53,7 +55,7 @@ _NOISE_MODEL = "qp.NoiseModel"  # stands in a file for one, since its rules are 
 # These say how a model is run or trained, and not what its weights mean. `into=` may have others.
 _RUN_SETTINGS = {
     *("backend", "shots", "noise"),
-    *("beta", "prior", "estimator", "samples", "discriminator_steps", "discriminator_lr"),
+    *("beta", "prior", "estimator", "samples", "discriminator", "discriminator_steps", "discriminator_lr"),
     *("n_examples", "order", "learn_step_sizes"),
 }
 
@@ -169,6 +171,26 @@ def save(model: Any, path: StrPath) -> None:
     write_atomically(path, safetensors.torch.save(tensors, {_HEADER: json.dumps(header)}))
 
 
+def _from_version_1(value: Any) -> Any:
+    """A model's description, with the settings that were the only ones then and are not the defaults now."""
+    if not isinstance(value, dict):
+        return value
+    value = {name: _from_version_1(item) for name, item in value.items()}
+    if value.get("kind") == "BinaryMLP":
+        value["arguments"]["affine"] = False
+    return value
+
+
+def _make_as_in_version_1(module: nn.Module) -> None:
+    """Version 1 had no blocks, and no learned scales. The code that made its models now makes ones that have."""
+    for part in _changed_since_version_1(module):
+        part.become_as_in_version_1()
+
+
+def _changed_since_version_1(module: nn.Module) -> list[Any]:
+    return [part for part in module.modules() if hasattr(part, "become_as_in_version_1")]
+
+
 def _read(path: StrPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safetensors.safe_open(Path(path).expanduser(), "pt") as file, torch.inference_mode(False):
@@ -179,6 +201,8 @@ def _read(path: StrPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise ValueError(f"{path} is truncated, or was not written by pl_negsym.save ({error}).") from error
     if is_newer:
         raise ValueError(f"{path} has format version {header['version']}, newer than {VERSION}. Upgrade pl_negsym.")
+    if header["version"] == 1:
+        header["model"] = _from_version_1(header.get("model"))
     return header, state
 
 
@@ -209,7 +233,7 @@ def load(path: StrPath, into: nn.Module | None = None, *, backend: Any = None, *
         return state
     try:
         model = _rebuild(header["model"], settings)
-        model.load_state_dict(state, assign=True)
+        model.load_state_dict(adapted_state(model, state) if isinstance(model, nn.Module) else state, assign=True)
     except (TypeError, KeyError, RuntimeError) as error:
         raise ValueError(f"The model in {path} cannot be built: {error}") from error
     _require_circuits(model, settings)
@@ -231,21 +255,27 @@ def _load_into(
     if not isinstance(module, nn.Module):
         raise TypeError(f"into must be a torch module, not {type(module).__name__}. Leave it out to get the model.")
     layers = header.get("layers", {})
+    trial = module
     if header["version"] == 1:
+        if _changed_since_version_1(module):
+            trial = copy.deepcopy(module)
+            _make_as_in_version_1(trial)
         if header.get("model") is not None:
             layers = describe_layers(_module_of(_rebuild(header["model"], {})))
-        if state.keys() == {f"module.{name}" for name in module.state_dict()}:  # saved inside a parallel wrapper
-            state = {name.removeprefix("module."): tensor for name, tensor in state.items()}
-    _require_same_tensors(module, state, path)
-    if changed := differences(layers, describe_layers(module), _RUN_SETTINGS):
+        unwrapped = {name.removeprefix("module."): tensor for name, tensor in state.items()}
+        if adapted_state(trial, unwrapped).keys() == trial.state_dict().keys():  # it may come from a parallel wrapper
+            state = unwrapped
+    state = adapted_state(trial, state)
+    _require_same_tensors(trial, state, path)
+    if changed := differences(layers, describe_layers(trial), _RUN_SETTINGS):
         raise ValueError(f"{path} does not fit this module: it was saved with {', '.join(changed)}.")
     _require_circuits(module, settings)
-    moved = [
-        (circuit, circuit.with_backend(**{"backend": KEEP} | settings)) for circuit in _circuits(module) if settings
-    ]
+    moved = [circuit.with_backend(**{"backend": KEEP} | settings) for circuit in _circuits(trial) if settings]
 
+    if trial is not module:
+        _make_as_in_version_1(module)
     module.load_state_dict(state)
-    for circuit, twin in moved:
+    for circuit, twin in zip(_circuits(module), moved, strict=False):
         circuit._use(twin.backend)
     for name, weight in module.named_parameters():
         if name in header.get("frozen", ()):

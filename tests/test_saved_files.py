@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from pl_negsym import QNN, BornMachine, MetaLearner, Noise, QNNClassifier, fit, load, save, saving
-from pl_negsym.bayes import BayesianNetwork, BinaryMLP, FreeEnergy
+from pl_negsym.bayes import BayesianNetwork, BinaryMLP, BinaryNetwork, FreeEnergy
 from pl_negsym.nn.baselines import baseline
 from pl_negsym.nn.discriminator import Discriminator
 from pl_negsym.nn.ensemble import Ensemble
@@ -42,6 +42,7 @@ KINDS = {
     "BornMachine": (lambda: BornMachine(4, 2, rotations=("RX", "RY"), entangler="CZ", noise=Noise(readout=0.1)), call),
     "MarkovChain": (lambda: MarkovChain(4), lambda model: model.log_prob(X)),
     "BinaryMLP": (lambda: BinaryMLP([4, 4, 1], [-1], activation="tanh", scale=0.3), lambda model: model(X, X)),
+    "PackedNetwork": (lambda: BayesianNetwork(BinaryMLP([4, 3, 1])).pack(torch.arange(15) % 3 == 0), call),
     "Discriminator": (lambda: Discriminator(4, 2), call),
     "FreeEnergy": (
         lambda: FreeEnergy(BornMachine(4), beta=0.5, prior=BornMachine(4, 0)),
@@ -83,6 +84,51 @@ def test_a_saved_model_opens_and_saves_again(file, tmp_path):
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.ckpt")), ids=lambda file: file.parent.name)
 def test_a_checkpoint_resumes(file, tmp_path):
     assert_as_recorded(resume(shutil.copy(file, tmp_path), 4), file)
+
+
+def wide_own_network():
+    module = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 1))
+    return BayesianNetwork(BinaryNetwork(module, ["0", "2"]), n_examples=3)
+
+
+def score_of_fixed_bits(model):
+    bits = torch.arange(50).view(2, 25) % 3 == 0
+    return torch.cat([model.log_prob(bits), model.network(bits, X).flatten()])
+
+
+@pytest.mark.parametrize(
+    ("file", "build", "probe"),
+    [
+        ("v1/BinaryMLP", *KINDS["BinaryMLP"]),
+        ("v1/BayesianNetwork", *KINDS["BayesianNetwork"]),
+        ("v1/MetaLearner", *KINDS["MetaLearner"]),
+        ("v1/own/network", wide_own_network, score_of_fixed_bits),
+    ],
+)
+def test_the_code_that_made_a_version_1_model_still_loads_it(file, build, probe):
+    """That code now makes models with blocks, biases and learned scales."""
+    assert_as_recorded(probe(load(FOLDER / f"{file}.safetensors", build())), FOLDER / file)
+
+
+def test_a_version_1_file_that_does_not_fit_changes_nothing():
+    model = wide_own_network()
+    with pytest.raises(ValueError, match="does not fit"):
+        load(FOLDER / "v1/BayesianNetwork.safetensors", model)
+    assert (model.born.block, model.network.learns_scale) == (4, True)
+
+
+def test_a_version_1_run_goes_on_with_the_settings_that_it_began_with(tmp_path):
+    checkpoint = shutil.copy(FOLDER / "v1/own/network.ckpt", tmp_path)
+
+    def resumed(model, epochs):
+        fit(model, (X, Y), epochs=epochs, seed=0, progress=False, checkpoint=checkpoint)
+        return model.objective(X, Y)
+
+    with pytest.raises(ValueError, match="another model"):
+        resumed(BayesianNetwork(BinaryMLP([4, 1]), n_examples=3), 3)
+    for epochs in (3, 5):
+        value = resumed(BayesianNetwork(BinaryMLP([4, 1], affine=False), n_examples=3), epochs)
+    assert_as_recorded(value, FOLDER / "v1/own/run")
 
 
 def _record(file, values):

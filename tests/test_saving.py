@@ -121,7 +121,8 @@ def test_a_full_disk_harms_no_earlier_file(path, monkeypatch):
         (lambda: QNN(3, readout="Y"), lambda: QNN(3)),
         (lambda: BornMachine(3, entangler="CZ"), lambda: BornMachine(3)),
         (lambda: BinaryMLP([2, 2, 1], activation="tanh"), lambda: BinaryMLP([2, 2, 1])),
-        (lambda: BinaryNetwork(nn.Linear(2, 1), scale=2.0), lambda: BinaryNetwork(nn.Linear(2, 1))),
+        (lambda: BinaryNetwork(nn.Linear(2, 1), scale=2.0), lambda: BinaryNetwork(nn.Linear(2, 1), scale=1.0)),
+        (lambda: BornMachine(3, block=2), lambda: BornMachine(3)),
     ],
 )
 def test_into_refuses_other_layers_of_the_same_shape(path, saved, other, wrap):

@@ -1,4 +1,4 @@
-"""The variational free energy of a distribution over bits, by three estimators."""
+"""The variational free energy of a distribution over bits."""
 
 import copy
 import math
@@ -7,23 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pl_negsym.bayes.demand import Demand, affordable_samples, cheapest_that_learns, demand_of
+from pl_negsym.bayes.estimators import Adversarial, Estimator, Exact, ScoreFunction, StraightThrough, Trapezoid
+from pl_negsym.bayes.prior import Prior
 from pl_negsym.checks import check_count
-from pl_negsym.distributions.base import (
-    BitDistribution,
-    Cost,
-    first_order_only,
-    score_mean,
-)
-from pl_negsym.nn.born import BornMachine
+from pl_negsym.distributions import BitDistribution, Cost
+from pl_negsym.distributions.base import USUAL_SAMPLES
+from pl_negsym.distributions.foreign import as_bit_distribution
+from pl_negsym.nn.bit_model import ANGLE_RATE, Posterior
 from pl_negsym.nn.discriminator import Discriminator
-from pl_negsym.nn.markov import MarkovChain
-from pl_negsym.randomness import current_generator, seeded
-from pl_negsym.tensors import eager
-from pl_negsym.training import fit
+from pl_negsym.randomness import seeded
+from pl_negsym.tensors import as_real_tensor, eager
+from pl_negsym.training.plan import Plan
 
-_ESTIMATORS = ("auto", "exact", "score", "discriminator")
-_AUTO_EXACT_BITS = 16
-_TINY = 1e-30  # keeps p log p and its derivatives finite at p = 0
+_KINDS: dict[str, type[Estimator]] = {
+    kind.name: kind for kind in (Exact, ScoreFunction, Trapezoid, StraightThrough, Adversarial)
+}
 
 
 class FreeEnergy(nn.Module):
@@ -32,151 +31,180 @@ class FreeEnergy(nn.Module):
     With cost = -log p(data | bits) and beta = 1, the q that minimises F is the posterior.
 
     Args:
-        born: A `BornMachine`, or a `MarkovChain`.
+        born: A `BornMachine`, a `MarkovChain` or any other `Posterior`.
         beta: The weight of the KL term.
         prior: Uniform, or anything with `sample(shape)` and `log_prob(bits)`, such as an earlier posterior.
             A module is copied and frozen.
-        estimator: `"exact"` sums over all strings. `"score"` uses samples and their exact `log_prob`.
-            `"discriminator"` uses samples alone, and has first derivatives only. `"auto"` takes the last
-            with shots, the second past 16 bits on our own device, and else the first.
-        samples: Samples for each score-function estimate, and for the discriminator's training. Parameter
-            shift uses the Born machine's shots.
-        discriminator: The classifier that estimates log(q / prior).
+        estimator: `"exact"` sums over all strings. `"score"` uses samples and their exact `log_prob`. `"trapezoid"`
+            and `"straight-through"` use the cost's own gradient at real bits. `"discriminator"` uses shots alone, and
+            has first derivatives only. `"auto"` takes the cheapest that learns. It may also be an `Estimator`.
+        samples: Samples for each estimate, or for the discriminator's training. By default 256, or from 1 to 16 for
+            the estimators that use the cost's gradient. Parameter shift uses the Born machine's shots.
+        discriminator: The classifier that estimates log(q / prior). One is made when shots need it.
         discriminator_steps: Its steps of training before each estimate.
         discriminator_lr: Its learning rate.
 
     Examples:
+        >>> from pl_negsym import BornMachine, fit
         >>> energy = FreeEnergy(BornMachine(2))
         >>> def objective(energy):
         ...     return energy(lambda bits: 3.0 * (bits[..., 0] != bits[..., 1]))
-        >>> history = fit(energy, None, objective=objective, epochs=150, lr=0.05, progress=False)
+        >>> history = fit(energy, None, objective=objective, progress=False)
         >>> round(history["loss"][-1], 2), round(-math.log((1 + math.exp(-3)) / 2), 2)
         (0.64, 0.64)
     """
 
     def __init__(
         self,
-        born: BornMachine | MarkovChain,
+        born: Posterior,
         *,
         beta: float = 1.0,
         prior: Any = None,
-        estimator: str = "auto",
-        samples: int = 256,
+        estimator: str | Estimator = "auto",
+        samples: int | None = None,
         discriminator: Discriminator | None = None,
         discriminator_steps: int = 5,
         discriminator_lr: float = 0.02,
     ) -> None:
         super().__init__()
-        if not isinstance(born, BornMachine | MarkovChain):
-            raise TypeError(f"born must be a BornMachine or a MarkovChain, not {type(born).__name__}.")
+        if not (isinstance(born, nn.Module) and hasattr(born, "weights") and hasattr(born, "distribution")):
+            raise TypeError(
+                "born must be a BornMachine, a MarkovChain, or another module with a parameter `weights` and a method "
+                f"`distribution(weights=None)`. {type(born).__name__} is not."
+            )
         if not 0 <= beta < math.inf:
             raise ValueError(f"beta must be finite and at least 0, but it is {beta}.")
-        if estimator not in _ESTIMATORS:
-            raise ValueError(f"estimator must be one of {_ESTIMATORS}, not {estimator!r}.")
-        self.born, self.beta, self._wanted = born, float(beta), estimator
-        self.n_bits = born.n_qubits if isinstance(born, BornMachine) else born.n_bits
-        self.samples = check_count("samples", samples, 2)
+        if not isinstance(estimator, Estimator) and estimator not in ("auto", *_KINDS):
+            raise ValueError(f"estimator must be one of {('auto', *_KINDS)} or an Estimator, not {estimator!r}.")
+        if isinstance(estimator, Estimator) and samples is not None:
+            raise ValueError("This Estimator has its own settings, so samples would do nothing. Set it there alone.")
+        self.born: Posterior = born
+        self.beta = float(beta)
+        self.samples = None if samples is None else check_count("samples", samples, 1)
         self.discriminator_steps = check_count("discriminator_steps", discriminator_steps, 1)
         self.discriminator_lr = discriminator_lr
-        like = born.weights
-        discriminator = discriminator or Discriminator(self.n_bits, device=like.device, dtype=like.dtype)
-        self.discriminator = discriminator.requires_grad_(False)  # it has an objective of its own
+        self.discriminator = None if discriminator is None else discriminator.requires_grad_(False)
         self.prior: Any = copy.deepcopy(prior).requires_grad_(False) if isinstance(prior, nn.Module) else prior
-        if prior is not None:
-            self._check_prior()
-        _ = self.estimator
+        self._wanted = estimator
+        self._last_choice: str | None = None
+        with torch.no_grad():
+            q = self.distribution()
+        self.n_bits = q.n
+        self._prior().check()
+        self._choose(q, None, Demand())  # refuses what does not fit, and makes any discriminator
 
-    def _check_prior(self) -> None:
-        if not hasattr(self.prior, "sample") or not hasattr(self.prior, "log_prob"):
-            raise TypeError(f"prior needs the methods sample and log_prob, which {type(self.prior).__name__} lacks.")
-        with seeded(0):
-            shape = tuple(self.prior.sample((2,)).shape[1:])
-        if shape != (self.n_bits,):
-            raise ValueError(f"prior must be over strings of {self.n_bits} bits, but a sample of it has shape {shape}.")
+    def distribution(self, weights: Tensor | None = None) -> BitDistribution:
+        """The posterior's distribution, of its own weights or of these."""
+        given = self.born.distribution() if weights is None else self.born.distribution(weights)
+        q = as_bit_distribution(given)
+        if q is None:
+            raise TypeError(
+                "A posterior's distribution must be a BitDistribution, or a Bernoulli with a probability for each "
+                f"bit, not {type(given).__name__}."
+            )
+        return q
+
+    def _prior(self) -> Prior:
+        return Prior(self.prior, self.n_bits)
 
     @property
     def estimator(self) -> str:
-        """The estimator in use on the Born machine's backend."""
-        shots, wanted = self.born.shots, self._wanted
-        if shots and wanted in ("exact", "score"):
-            raise ValueError(f"estimator={wanted!r} needs exact probabilities, which shots hide. Use 'discriminator'.")
-        if wanted == "discriminator" and not shots:
-            raise ValueError("estimator='discriminator' works from shots. Give the BornMachine shots=, such as 1024.")
-        if wanted != "auto":
-            return wanted
-        if shots:
-            return "discriminator"
-        return "score" if self.n_bits > _AUTO_EXACT_BITS and self.born.scales else "exact"
+        """The name of the estimator in use. `"auto"` chooses for each cost, so this is its last choice."""
+        with torch.no_grad():
+            name = self._choose(self.distribution(), None, Demand()).name
+        return name if name == Adversarial.name else self._last_choice or name
 
     @property
     def is_learning(self) -> bool:
         """Whether a call may train the discriminator. One that only scores works on a copy."""
         return self.training and torch.is_grad_enabled()
 
-    def _log_prior(self, bits: Tensor) -> Tensor:
-        like = self.born.weights
-        if self.prior is None:
-            return like.new_full(bits.shape[:-1], -self.n_bits * math.log(2))
-        with torch.no_grad():
-            values = self.prior.log_prob(bits.to(like.dtype)).to(like)
-        return values.sum(-1) if values.shape == bits.shape else values  # as from torch's Bernoulli
-
-    @torch.inference_mode(False)
-    def train_discriminator(self, q: BitDistribution, discriminator: Discriminator) -> None:
-        """Take the discriminator's steps on fresh samples of q and of the prior."""
-        from_q = q.draw(self.samples)
-        if self.prior is None:
-            from_prior = torch.empty_like(from_q).random_(2, generator=current_generator(from_q.device))
-        else:
-            from_prior = self.prior.sample((from_q.shape[:-1].numel(),)).reshape(from_q.shape)
-        pair = [bits.to(discriminator.first) for bits in (from_q, from_prior)]
-        try:
-            fit(
-                discriminator.requires_grad_(True),
-                None,
-                objective=lambda model: model.objective(*pair),
-                epochs=self.discriminator_steps,
-                lr=self.discriminator_lr,
-                progress=False,
-                distributed=False,
+    def _kind(self, q: BitDistribution, cost: Cost | None, demand: Demand) -> type[Estimator]:
+        if self._wanted == "auto":
+            return Adversarial if q.shots else cheapest_that_learns(q, cost, demand)
+        kind = _KINDS[self._wanted] if isinstance(self._wanted, str) else type(self._wanted)
+        if q.shots and not kind.from_shots:
+            raise ValueError(
+                f"estimator={kind.name!r} needs exact probabilities, which shots hide. Use 'discriminator'."
             )
-        finally:
-            discriminator.requires_grad_(False).zero_grad()
+        if kind.from_shots and not q.shots:
+            raise ValueError(f"estimator={kind.name!r} works from shots. Give the BornMachine shots=, such as 1024.")
+        if issubclass(kind, StraightThrough) and demand.is_smooth is False:
+            raise ValueError(
+                f"estimator={kind.name!r} needs the loss's gradient with respect to each binary weight, and some get "
+                "none. Replace steps such as torch.sign with pl_negsym.bayes.Sign, or use 'score'."
+            )
+        return kind
 
-    def expected(self, q: BitDistribution, cost: Cost) -> Tensor:
-        """E_q[cost] for each task, by this estimator."""
-        if self.estimator == "exact":
-            return q.exact_mean(q.tabulate(cost))
-        return q.sampled_mean(cost, q.shots or self.samples)
+    def _choose(self, q: BitDistribution, cost: Cost | None, demand: Demand) -> Estimator:
+        kind = self._kind(q, cost, demand)
+        if isinstance(self._wanted, Estimator):
+            return self._wanted
+        if issubclass(kind, StraightThrough):
+            return kind(self.samples or affordable_samples(demand))
+        samples = self.samples or USUAL_SAMPLES
+        if kind is Adversarial:
+            return Adversarial(self._discriminator(q), samples, self.discriminator_steps, self.discriminator_lr)
+        return ScoreFunction(samples if cost is not None else USUAL_SAMPLES) if kind is ScoreFunction else Exact()
 
-    def of(self, q: BitDistribution, cost: Cost, discriminator: Discriminator) -> Tensor:
-        """F for each of q's tasks. The discriminator, with q's tasks, is trained only by its own estimator."""
-        estimator, beta = self.estimator, self.beta
+    def _discriminator(self, q: BitDistribution) -> Discriminator:
+        if self.discriminator is None:
+            block = q.block if self._prior().is_product_over(q.block) else None
+            with torch.inference_mode(False), seeded(0):  # whenever it is first needed, it is the same
+                made = Discriminator(q.n, block=block, device=q.device, dtype=q.dtype)
+            self.discriminator = made.requires_grad_(False).train(self.training)  # it has an objective of its own
+        return self.discriminator
+
+    def estimator_for(self, q: BitDistribution, cost: Cost, *, is_meta: bool = False) -> Estimator:
+        """The estimator for this cost, which with `is_meta` is that of a meta-learner's task."""
+        demand = demand_of(q, cost) if self._wanted == "auto" or hasattr(cost, "demand") else Demand()
+        estimator = self._choose(q, cost, demand.in_inner_loop() if is_meta else demand)
+        if not estimator.from_shots:
+            self._last_choice = estimator.name
+        return estimator
+
+    def follow(self, estimator: Estimator) -> None:
+        """Let an estimator learn about the posterior's own weights, if this is a time to learn."""
+        if self.is_learning and self.beta and estimator.from_shots:
+            estimator.follow(self.distribution(), self._prior())
+
+    def of(self, q: BitDistribution, cost: Cost, estimator: Estimator, beta: float) -> Tensor:
+        """F for each of q's tasks."""
         if not beta:
-            return self.expected(q, cost)
-        if estimator == "exact":
-            probs = q.probs()
-            log_prior = -self.n_bits * math.log(2) if self.prior is None else q.tabulate(self._log_prior)
-            return (probs * (q.tabulate(cost) + beta * ((probs.clamp_min(0) + _TINY).log() - log_prior))).sum(-1)
-        if estimator == "score":
-            bits = q.draw(self.samples)
-            log_q = q.score(bits)
-            values = q.evaluate(cost, bits) + beta * (log_q - q.evaluate(self._log_prior, bits))
-            # The last term is 0, as are its derivatives on average; it cancels the noise of d(log q).
-            return score_mean(log_q, values) - beta * (log_q - log_q.detach()).expm1().mean(-1)
-        self.train_discriminator(q, discriminator)
-        # A frozen discriminator gives the right gradient, but its Hessian lacks the Fisher matrix.
-        return first_order_only(self.expected(q, lambda bits: q.evaluate(cost, bits) + beta * discriminator(bits)))
+            return estimator.expectation(q, cost)
+        return estimator.free_energy(q, cost, beta, self._prior())
 
     @eager
-    def forward(self, cost: Cost) -> Tensor:
-        """F at the Born machine's weights. `cost` maps integer bits (K, n) to (K,), or is a table (2**n,)."""
-        q, discriminator = self.born.distribution(), self.discriminator
-        if self.estimator == "discriminator" and q.batch_shape:
-            discriminator = discriminator.for_tasks(q.batch_shape[0])
-        elif self.estimator == "discriminator" and not self.is_learning:
-            discriminator = discriminator.for_tasks(None)
-        return self.of(q, cost, discriminator)
+    def forward(self, cost: Any) -> Tensor:
+        """F at the posterior's weights. `cost` maps bits (K, n) to (K,), or is a table (2**n,) or a sum of Z words."""
+        q = self.distribution()
+        cost = q.as_cost(cost)
+        if not callable(cost):
+            cost = as_real_tensor(cost, "cost")
+        return self.at(q, cost)
+
+    def at(self, q: BitDistribution, cost: Cost) -> Tensor:
+        """F for the distribution of the posterior's own weights."""
+        estimator = self.estimator_for(q, cost)
+        if q.batch_shape:
+            estimator = estimator.for_tasks(q.batch_shape[0])
+        elif not self.is_learning:
+            estimator = estimator.for_tasks(None)
+        return self.of(q, cost, estimator, self.beta)
+
+    def training_plan(self, rows: int | None) -> Plan:
+        return Plan(steps=500, rates={self.born.weights: ANGLE_RATE}, schedule="cosine")
+
+    def adapt_state(self, state: dict[str, Tensor], prefix: str) -> None:
+        """Only shots need a discriminator, so a saved model and this one may differ in having one."""
+        prefix += "discriminator."
+        saved = [name for name in state if name.startswith(prefix)]
+        if self.discriminator is None:
+            for name in saved:
+                del state[name]
+        elif not saved:
+            like = state.get(prefix.removesuffix("discriminator.") + "born.weights", self.discriminator.first)
+            state.update({prefix + name: own.to(like) for name, own in self.discriminator.state_dict().items()})
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""

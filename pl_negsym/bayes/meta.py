@@ -11,12 +11,15 @@ from torch import Tensor, nn
 from pl_negsym.bayes.network import BayesianModel, BayesianNetwork
 from pl_negsym.checks import check_count
 from pl_negsym.nn.binary import BinaryNetwork
-from pl_negsym.nn.born import BornMachine
-from pl_negsym.nn.markov import MarkovChain
+from pl_negsym.nn.bit_model import Posterior
 from pl_negsym.tensors import as_real_tensor, eager
 from pl_negsym.training.modes import evaluation_mode
+from pl_negsym.training.plan import Plan
 
 _FLOOR = 1e-2  # a gradient whose root mean square is below this gives a shorter step
+_CALIBRATION_TASKS = 128
+_ANGLE_RATE = 0.03  # the starting angles serve all tasks, and so move with more care than one posterior's
+_LOG_SIZE_RATE = 0.05  # scales and step sizes may have to change severalfold within a few hundred steps
 
 
 def descend(
@@ -55,14 +58,15 @@ class MetaLearner(BayesianModel):
 
     Args:
         network: The `BinaryNetwork`.
-        born: The posterior's family, whose weights are xi; by default `BornMachine(network.n_weights)`.
+        born: The posterior's family, whose weights are xi; by default as for `BayesianNetwork`.
         steps: Inner steps.
         step_size: The root mean square change of an angle in the first step, in radians. The sizes fall
             evenly from there, to step_size / steps in the last.
         learn_step_sizes: Train a size for each step in the outer loop.
         order: 2 differentiates through the inner loop's gradients. 1 takes them for constants, and is the
             only order that shots allow.
-        **options: `beta`, `prior`, `estimator`, `samples` and the rest of `FreeEnergy`'s.
+        beta: The weight of the KL term. By default as for a `BayesianNetwork` of a task's examples.
+        **options: `prior`, `estimator`, `samples` and the rest of `FreeEnergy`'s.
 
     Examples:
         >>> from pl_negsym import fit
@@ -77,15 +81,16 @@ class MetaLearner(BayesianModel):
     def __init__(
         self,
         network: BinaryNetwork,
-        born: BornMachine | MarkovChain | None = None,
+        born: Posterior | None = None,
         *,
         steps: int = 5,
         step_size: float = 0.4,
         learn_step_sizes: bool = True,
         order: int = 2,
+        beta: float | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(network, born, **options)
+        super().__init__(network, born, beta, **options)
         if order not in (1, 2):
             raise ValueError(f"order must be 1 or 2, but it is {order!r}.")
         if not 0 < step_size < math.inf:
@@ -96,7 +101,7 @@ class MetaLearner(BayesianModel):
         self.log_step_sizes = nn.Parameter(sizes.log(), requires_grad=learn_step_sizes)
 
     def _check_order(self) -> None:
-        if self.order == 2 and self.energy.estimator == "discriminator":
+        if self.order == 2 and getattr(self.born, "shots", None):
             raise ValueError(
                 "order=2 needs the free energy's Hessian, which shots and a discriminator do not give. "
                 "Pass order=1, or use a simulator without shots."
@@ -112,34 +117,46 @@ class MetaLearner(BayesianModel):
                 f"x and y must have shapes (tasks, examples, ...), with at least one of each, but they have "
                 f"{tuple(x.shape)} and {tuple(y.shape)}."
             )
-        energy, born = self.energy, self.born
-        start, cost = born.weights.expand(len(x), *born.weights.shape), self.cost(x, y)
+        energy, weights = self.energy, self.born.weights
+        start = weights.expand(len(x), *weights.shape)
         second_order = self.order == 2 and torch.is_grad_enabled()
-        discriminator = energy.discriminator
-        if energy.estimator == "discriminator":
-            discriminator = discriminator.for_tasks(len(x))
-        elif energy.estimator == "exact":  # one table serves every step
-            with torch.set_grad_enabled(second_order):
-                cost = born.distribution(start.detach()).tabulate(cost)
-        if callable(cost) and not second_order:
-            cost = torch.no_grad()(cost)
+        with torch.no_grad():
+            first = energy.distribution(start)
+        with torch.set_grad_enabled(second_order):
+            network_cost = self.cost(x, y, has_tasks=True)
+            estimator = energy.estimator_for(first, network_cost, is_meta=True)
+            cost = estimator.for_many_steps(first, network_cost)
+        energy.follow(estimator)  # every task's discriminator starts as the one that follows xi
+        estimator = estimator.for_tasks(len(x))
+        beta = energy.beta if self._has_beta else self._usual_beta(x.shape[1])
 
         def loss(weights: Tensor) -> Tensor:
-            return energy.of(born.distribution(weights), cost, discriminator)
+            return energy.of(energy.distribution(weights), cost, estimator, beta)
 
         return descend(loss, start, self.log_step_sizes.exp(), second_order=second_order)
 
     @eager
     def objective(self, x_support: Tensor, y_support: Tensor, x_query: Tensor, y_query: Tensor) -> Tensor:
         """The outer loss: the expected log-loss of a query example after adaptation, averaged over tasks."""
-        energy = self.energy
         if torch.is_grad_enabled():
             self._check_order()
-        if energy.is_learning and energy.beta and energy.estimator == "discriminator":
-            # Every task's discriminator starts as this one, which follows xi.
-            energy.train_discriminator(self.born.distribution(), energy.discriminator)
-        q = self.born.distribution(self._inner_loop(x_support, y_support))
-        return energy.expected(q, self.cost(x_query, y_query)).mean() / x_query.shape[1]
+        q = self.energy.distribution(self._inner_loop(x_support, y_support))
+        cost = self.cost(x_query, y_query, 1 / x_query.shape[1], has_tasks=True)
+        return self.energy.estimator_for(q, cost, is_meta=True).expectation(q, cost).mean()
+
+    def training_plan(self, rows: int | None) -> Plan:
+        sizes = [self.log_step_sizes, *self.network.parameters(recurse=False)]
+        rates = {self.born.weights: _ANGLE_RATE} | dict.fromkeys(sizes, _LOG_SIZE_RATE)
+        return Plan(
+            epochs=1,
+            steps=500,
+            batch_size=16,
+            rates=rates,
+            schedule="cosine",
+            clip=1.0,
+            calibration_rows=_CALIBRATION_TASKS if self._may_calibrate() else 0,
+            calibrates_on_training_data=True,  # no task has adapted to its queries
+        )
 
     def forward(self, x_support: Tensor, y_support: Tensor, x_query: Tensor) -> Tensor:
         """Each task's ensemble mean at its queries, without a gradient. `fit` scores `metrics` on it."""
@@ -156,13 +173,18 @@ class MetaLearner(BayesianModel):
         with evaluation_mode(self):
             weights = self._inner_loop(x, y) if batched else self._inner_loop(x[None], y[None])[0]
         with torch.inference_mode(False):  # so that the posterior can be trained further
-            parts = copy.deepcopy(BayesianModel.architecture(self))
+            parts = copy.deepcopy(self._shared_arguments())
             parts["born"].weights = nn.Parameter(weights.clone())
             posterior = BayesianNetwork(**parts, n_examples=x.shape[int(batched)])
+            posterior.sharpness.copy_(self.sharpness)
         posterior.training = posterior.energy.training = self.training  # its parts have come with their own modes
         return posterior
+
+    def _shared_arguments(self) -> dict[str, Any]:
+        """Those that an adapted posterior takes too."""
+        return super().architecture() | ({} if self._has_beta else {"beta": None})
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
         own = {"steps": self.steps, "order": self.order, "learn_step_sizes": self.log_step_sizes.requires_grad}
-        return {**super().architecture(), **own}
+        return {**self._shared_arguments(), **own}

@@ -94,13 +94,17 @@ ENTANGLERS = {"CNOT": gates.CNOT, "CZ": gates.CZ}
 
 @dataclass(eq=False)
 class StaircaseTemplate(Template):
-    """The Born machine's circuit; see `HardwareEfficient`. Its one array is (depth + 1, n_qubits, rotations)."""
+    """The Born machine's circuit; see `HardwareEfficient`. Its one array is (depth + 1, n_qubits, rotations).
+
+    With `block`, no entangler joins one run of that many wires to the next.
+    """
 
     n_qubits: int
     depth: int
     rotations: tuple[str, ...]
     entangler: str
     noise: tuple[Channel, ...]
+    block: int | None = None
 
     def __post_init__(self) -> None:
         self.shape = (self.depth + 1, self.n_qubits, len(self.rotations))
@@ -109,9 +113,10 @@ class StaircaseTemplate(Template):
     def gates(self) -> Iterator[Gate]:
         slots = itertools.count()
         wires = range(self.n_qubits)
+        pairs = [(wire - 1, wire) for wire in wires if wire % (self.block or self.n_qubits)]
         for layer in range(self.depth + 1):
             if layer:
-                yield from (Gate(ENTANGLERS[self.entangler], pair) for pair in itertools.pairwise(wires))
+                yield from (Gate(ENTANGLERS[self.entangler], pair) for pair in pairs)
             yield from (Gate(ROTATIONS[name], (wire,), next(slots)) for wire in wires for name in self.rotations)
             yield from _after_layer(self.noise, self.n_qubits)
 

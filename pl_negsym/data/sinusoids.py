@@ -1,21 +1,12 @@
 """The few-shot regression tasks of Finn, Abbeel and Levine (arXiv 1703.03400)."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pl_negsym.data.tasks import Tasks
 from pl_negsym.randomness import Seed, Stream, current_generator
-
-
-class Tasks(NamedTuple):
-    """Examples to adapt to and examples to be scored on, each (tasks, examples, 1)."""
-
-    x_support: Tensor
-    y_support: Tensor
-    x_query: Tensor
-    y_query: Tensor
 
 
 def sinusoids(count: int, shots: int = 5, queries: int = 10, *, seed: Seed | None = None) -> Tasks:

@@ -1,7 +1,7 @@
 """The distribution of a circuit's measured bits, on our engines or on any backend."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import pennylane as qp
@@ -13,8 +13,10 @@ from torch.nn import functional
 from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.quantities import Distribution
 from pl_negsym.circuit.templates import StaircaseTemplate, template_circuit
-from pl_negsym.distributions.base import EXACT_MAX_BITS, BitDistribution, Cost, first_order_only
-from pl_negsym.distributions.exact import MatrixProductDistribution, TableDistribution
+from pl_negsym.distributions.base import EXACT_MAX_BITS, BitDistribution
+from pl_negsym.distributions.chain import MatrixProductDistribution
+from pl_negsym.distributions.costs import Cost, first_order_only
+from pl_negsym.distributions.table import TableDistribution
 from pl_negsym.engines import tables
 from pl_negsym.engines.choose import Job, Route
 from pl_negsym.engines.mps import MpsProgram
@@ -27,6 +29,8 @@ from pl_negsym.plugin.transforms import has_dynamic_parts
 from pl_negsym.randomness import drawing_from
 from pl_negsym.tensors import eager
 
+# For this many short chains, one table each serves every question faster than the chain does.
+_TABLE_BITS, _MANY_ROWS = 8, 256
 _SHIFTED_BITS = 2**22  # sampled at once, over all shifted circuits
 
 
@@ -101,6 +105,8 @@ class Ansatz(NamedTuple):
             bit_of_wire = {wire: bit for bit, wire in enumerate(wires)}
             bit_of_site = [bit_of_wire[wire] for wire in route.program.line.wires]
             distribution = MatrixProductDistribution(result, readout, bit_of_site, is_canonical=False)
+        if self.n_bits <= _TABLE_BITS and parameters.rows >= _MANY_ROWS:
+            distribution = TableDistribution(distribution.probs())
         distribution.stream = self.backend.stream
         return distribution
 
@@ -119,6 +125,9 @@ class DeviceDistribution(BitDistribution):
         self._weights = weights
         self.shots = ansatz.backend.shots
         self.stream = ansatz.backend.stream
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "DeviceDistribution":
+        return DeviceDistribution(self._ansatz, self._weights.expand(*batch_shape, *self._ansatz.weight_shape))
 
     def _run(self, backend: Backend, *, samples: bool) -> Tensor:
         ansatz = self._ansatz

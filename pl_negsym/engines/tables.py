@@ -1,14 +1,21 @@
 """Distributions over bit strings as tables (..., 2**n) of probabilities, in PennyLane's order."""
 
+import functools
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from pl_negsym.engines.constants import Constant
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.randomness import current_generator
 
 _TABLE_COPIES = 8  # a table's scratch and gradients
+_TINY = 1e-30
+_FEW_BITS = 8  # up to this, one product with the list of all strings is the cheapest way to sum over them
+# Comparing a sample with every entry of its table beats a binary search within these bounds.
+_SMALL_TABLE, _FEW_SAMPLES, _MANY_TABLES = 32, 8, 64
 
 
 def require_table(n: int, count: int, dtype: torch.dtype) -> None:
@@ -40,15 +47,73 @@ def to_bits(index: Tensor, n: int) -> Tensor:
 def to_index(bits: Tensor) -> Tensor:
     """The inverse of `to_bits`."""
     n = bits.shape[-1]
-    return (bits.long() << torch.arange(n - 1, -1, -1, device=bits.device)).sum(-1)
+    places = 1 << torch.arange(n - 1, -1, -1, device=bits.device)
+    if n <= _FEW_BITS:  # a matrix product is many times faster than a sum over a short axis, and still exact
+        return (bits.detach().float() @ places.float()).long()
+    return (bits.long() * places).sum(-1)
+
+
+def width(table: Tensor) -> int:
+    """The number of bits in a table's strings."""
+    return table.shape[-1].bit_length() - 1
+
+
+@functools.cache
+def _strings(n: int) -> tuple[Constant, Constant]:
+    bits = np.arange(1 << n)[:, None] >> np.arange(n)[::-1] & 1
+    return Constant(bits), Constant(bits.astype(float))
+
+
+def strings(n: int, like: Tensor) -> Tensor:
+    """All strings (2**n, n) of a few bits, with the dtype and device of `like`."""
+    return _strings(n)[1].like(like)
+
+
+def means(table: Tensor) -> Tensor:
+    """The probability (..., n) that each bit is 1."""
+    n = width(table)
+    if n > _FEW_BITS:
+        grid = table.unflatten(-1, (1 << n // 2, -1))
+        return torch.cat([means(grid.sum(-1)), means(grid.sum(-2))], -1)
+    rows = table.reshape(-1, 1 << n)
+    # Either way round, the gradient must come out in the table's own layout, or adding it to others is slow.
+    sums = rows @ strings(n, table) if rows.is_contiguous() else (strings(n, table).T @ rows.T).T
+    return sums.reshape(*table.shape[:-1], n)
+
+
+def pick(table: Tensor, bits: Tensor) -> Tensor:
+    """The entries (..., K) of bits (..., K, n)."""
+    index = to_index(bits)
+    if table.is_contiguous():
+        return table.gather(-1, index)
+    return table.movedim(-1, 0).gather(0, index.movedim(-1, 0)).movedim(0, -1)  # for the same reason as in `means`
+
+
+def log(table: Tensor) -> Tensor:
+    """The logarithm of probabilities, for sums of p log p. Those and their derivatives stay finite at p = 0."""
+    return (table + _TINY).log()
+
+
+def _sample_many_small(table: Tensor, k: int) -> Tensor:
+    """`sample` with the tables along the last axis, where every step is a vector instruction."""
+    size, n = table.shape[-1], width(table)
+    columns = table.detach().reshape(-1, size).T
+    cumulative = columns.new_ones(size, size).tril() @ columns
+    uniforms = columns.new_empty(k, 1, columns.shape[1]).uniform_(generator=current_generator(table.device))
+    passed = torch.le(cumulative[:-1], uniforms * cumulative[-1], out=columns.new_empty(k, size - 1, columns.shape[1]))
+    bits = _strings(n)[0].like(table).index_select(0, passed.sum(1).flatten().long())
+    return bits.view(k, *table.shape[:-1], n).movedim(0, -2)
 
 
 def sample(table: Tensor, k: int) -> Tensor:
     """Integer bits (..., k, n), by inverting the cumulative distribution."""
-    cumulative = table.detach().double().clamp_min(0).cumsum(-1)
+    size = table.shape[-1]
+    if table.is_cpu and size <= _SMALL_TABLE and k <= _FEW_SAMPLES and table.numel() >= _MANY_TABLES * size:
+        return _sample_many_small(table, k)
+    cumulative = table.detach().double().contiguous().clamp_min(0).cumsum(-1)
     uniforms = cumulative.new_empty(*table.shape[:-1], k).uniform_(generator=current_generator(table.device))
     index = torch.searchsorted(cumulative, uniforms * cumulative[..., -1:], right=True)
-    return to_bits(index, table.shape[-1].bit_length() - 1)
+    return to_bits(index, width(table))
 
 
 def flip_bits(bits: Tensor, readout: float) -> Tensor:
@@ -61,7 +126,7 @@ def flip_bits(bits: Tensor, readout: float) -> Tensor:
 
 def flip_table(table: Tensor, readout: float) -> Tensor:
     """Probabilities (..., 2**n) as reported when each bit is flipped with probability `readout`."""
-    for k in range(table.shape[-1].bit_length() - 1 if readout else 0):
+    for k in range(width(table) if readout else 0):
         pairs = table.unflatten(-1, (-1, 2, 1 << k))
         table = torch.lerp(pairs, pairs.flip(-2), readout).flatten(-3)
     return table

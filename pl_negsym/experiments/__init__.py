@@ -20,4 +20,9 @@ EXPERIMENTS = {
     "posterior": "posterior",
     "meta": "meta",
     "large-bnn": "large_bnn",
+    "deep-bnn": "deep_bnn",
+    "deep-meta": "deep_meta",
+    "omniglot": "omniglot",
 }
+# These take many minutes each, and so run only by name, with `--all` or with `--quick`.
+LONG = ("deep-bnn", "deep-meta", "omniglot")

@@ -8,7 +8,9 @@ from torch.nn import functional
 
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP
 from pl_negsym.data import load_mnist
+from pl_negsym.experiments.confidence import reliability
 from pl_negsym.experiments.result import Context, Result
+from pl_negsym.nn.bit_model import BitModel
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.markov import MarkovChain
 from pl_negsym.training import fit
@@ -17,25 +19,16 @@ _PIXELS, _BINS = 784, 10
 _SCALE, _RATE = 0.5, 0.2  # chosen on a fifth of the training set
 
 
-def _reliability(probs: Tensor, positive: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each occupied bin of predicted probability: its share of the rows, mean prediction, and frequency."""
-    bins = (probs * _BINS).long().clamp_max(_BINS - 1)
-    counts, predicted, seen = (bins.bincount(values, _BINS) for values in (None, probs, positive.to(probs)))
-    used = counts > 0
-    return counts[used] / len(probs), predicted[used] / counts[used], seen[used] / counts[used]
-
-
 def _scores(probs: Tensor, positive: Tensor) -> dict[str, Tensor]:
-    share, predicted, seen = _reliability(probs, positive)
     return {
         "accuracy": ((probs > 0.5) == positive).double().mean(),
         "log-loss": functional.binary_cross_entropy(probs, positive.to(probs)),
-        "calibration error": (share * (predicted - seen).abs()).sum(),
+        "calibration error": reliability(probs, positive, _BINS).error,
     }
 
 
 def run(context: Context) -> Result:
-    families: dict[str, Callable[[], BornMachine | MarkovChain]] = {
+    families: dict[str, Callable[[], BitModel]] = {
         "Born machine, depth 1": lambda: BornMachine(_PIXELS, 1, backend=context.backend),
         "mean-field circuit": lambda: BornMachine(_PIXELS, 0, backend=context.backend),
         "Markov chain, order 1": lambda: MarkovChain(_PIXELS),
@@ -55,7 +48,7 @@ def run(context: Context) -> Result:
         for seed in context.seeds(3):
             torch.manual_seed(seed)
             network = BinaryMLP([_PIXELS, 1], scale=_SCALE, likelihood="bernoulli")
-            model = BayesianNetwork(network, family(), n_examples=len(train.y))
+            model = BayesianNetwork(network, family(), n_examples=len(train.y), estimator="score")
             history = fit(model, train, epochs=epochs, batch_size=512, lr=_RATE, schedule="cosine", progress=False)
             predictions.append(model(test.x)[:, 0].clamp(0, 1))
             losses.append(history["loss"])
@@ -63,7 +56,7 @@ def run(context: Context) -> Result:
         rows = [result.add(name, metric, [score[metric] for score in scores]) for metric in scores[0]]
         lines.append([name, *rows, result.add(name, "free energy an example", [loss[-1] for loss in losses])])
         curves.plot(range(1, epochs + 1), torch.tensor(losses).quantile(0.5, 0), label=name)
-        calibration.plot(*_reliability(torch.cat(predictions), (test.y > 0).repeat(len(scores)))[1:], marker="o")
+        calibration.plot(*reliability(torch.cat(predictions), (test.y > 0).repeat(len(scores)), _BINS)[1:], marker="o")
     result.table(["Posterior", "Accuracy", "Log-loss", "Calibration error", "Free energy an example"], lines)
     curves.set(xlabel="epoch", ylabel="free energy an example (nats)", yscale="log")
     curves.legend(fontsize="small")

@@ -9,48 +9,43 @@ import torch
 from pl_negsym.bayes import MetaLearner
 from pl_negsym.data.sinusoids import sinusoids
 from pl_negsym.experiments import meta_learners as learners
-from pl_negsym.experiments.meta_learners import BUMPS, Budget, Trained
+from pl_negsym.experiments.meta_learners import FEATURES, TEST_SEED, VALIDATION_SEED, Budget, Trained
+from pl_negsym.experiments.posteriors import BORN, FAMILIES, Family
 from pl_negsym.experiments.result import Context, Result, Row
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.markov import MarkovChain
 
-_VALIDATION_SEED, _TEST_SEED = 1000, 2000
-_NARROW, _WIDE = 12, 128
+_SEEDS = [3, 5]
 _EXAMPLES = [1, 2, 5, 10, 20]
-_SHOWN = {"Born machine, second order", "12 weights, Born machine, exact sums"}
+_SHOWN = {"Born machine, second order", f"binary head, {BORN}"}
 _LEGENDS = ["outside lower left", "outside lower right"]
 _TITLES = ["Only the circuit is learned", "Binary weights on shared real features"]
 
 
 def _learners(backend: str | None) -> list[dict[str, Callable[[Budget], Trained]]]:
-    def born(n: int, depth: int, shots: int | None = None) -> learners.Family:
-        return partial(BornMachine, n, depth, shots=shots, backend=backend)
+    def born(depth: int, **options: Any) -> Family:
+        return partial(BornMachine, depth=depth, backend=backend, **options)
 
-    born(_WIDE, 1)()
+    born(1)(FEATURES)
     circuit_only = {
-        "Born machine, second order": partial(learners.circuit_only, born(BUMPS, 2)),
-        "Born machine, first order": partial(learners.circuit_only, born(BUMPS, 2), order=1),
-        "Born machine, samples only": partial(learners.circuit_only, born(BUMPS, 2, 1024), order=1),
-        "mean-field circuit": partial(learners.circuit_only, born(BUMPS, 0)),
-        "Markov chain, order 2": partial(learners.circuit_only, partial(MarkovChain, BUMPS, 2)),
-        "joint learning": partial(learners.joint, born(BUMPS, 2)),
-        "from scratch": partial(learners.from_scratch, born(BUMPS, 2)),
+        "Born machine, second order": partial(learners.circuit_only, born(2)),
+        "Born machine, first order": partial(learners.circuit_only, born(2), order=1),
+        "Born machine, samples only": partial(learners.circuit_only, born(2, shots=1024), order=1),
+        "mean-field circuit": partial(learners.circuit_only, born(0)),
+        "Markov chain, order 2": partial(learners.circuit_only, partial(MarkovChain, order=2)),
+        "joint learning": partial(learners.joint, born(2)),
+        "from scratch": partial(learners.from_scratch, born(2)),
     }
-    shared = {
-        "12 weights, Born machine, exact sums": partial(learners.shared_features, born(_NARROW, 1)),
-        "12 weights, mean-field": partial(learners.shared_features, born(_NARROW, 0)),
-        "12 weights, Markov chain": partial(learners.shared_features, partial(MarkovChain, _NARROW)),
-        "128 weights, Born machine, score function": partial(learners.shared_features, born(_WIDE, 1)),
-        "128 weights, mean-field": partial(learners.shared_features, born(_WIDE, 0)),
-        "ridge head, 12 real weights": partial(learners.ridge, _NARROW),
-        "real MAML, 1-40-40-1": learners.real_maml,
+    shared: dict[str, Callable[[Budget], Trained]] = {
+        f"binary head, {name}": partial(learners.shared_features, family) for name, family in FAMILIES.items()
     }
+    shared |= {"ridge head": learners.ridge, "real MAML, 1-40-40-1": learners.real_maml}
     return [circuit_only, shared]  # type: ignore[list-item]
 
 
 def _draw_predictions(axes: Any, name: str, trained: Trained) -> None:
     """The first test tasks, whichever way they went."""
-    tasks = sinusoids(len(axes), queries=200, seed=_TEST_SEED)
+    tasks = sinusoids(len(axes), queries=200, seed=TEST_SEED)
     encoded = trained.encoded(tasks)
     assert isinstance(trained.model, MetaLearner)
     prediction = trained.model.adapt(encoded.x_support, encoded.y_support, batched=True).predict(encoded.x_query)
@@ -68,8 +63,8 @@ def _draw_predictions(axes: Any, name: str, trained: Trained) -> None:
 def run(context: Context) -> Result:
     settings, result = _learners(context.backend), Result("Meta-learning on sinusoids")
     count, few = context.pick((1000, 200), (50, 10))
-    validation, test = sinusoids(few, queries=20, seed=_VALIDATION_SEED), sinusoids(count, queries=20, seed=_TEST_SEED)
-    steps, warm_up = context.pick(([150, 250], 1200), ([5, 5], 60))
+    validation, test = sinusoids(few, queries=20, seed=VALIDATION_SEED), sinusoids(count, queries=20, seed=TEST_SEED)
+    steps, warm_up = context.pick(([150, 400], 1200), ([5, 5], 60))
     result.text(
         f"Mean squared error of the ensemble's mean on {count} unseen 5-shot tasks. No predictor that does not adapt "
         "can beat 3.01. Our copy of the paper lacks its experiments, so this benchmark is ours, on the tasks of Finn "
@@ -80,7 +75,7 @@ def run(context: Context) -> Result:
     for index, setting in enumerate(settings):
         for name, make in setting.items():
             errors = []
-            for seed in context.seeds(3):
+            for seed in context.seeds(_SEEDS[index]):
                 torch.manual_seed(seed)
                 trained = make(Budget(seed, steps[index], warm_up, validation))
                 errors.append(trained.error(test))
@@ -91,7 +86,7 @@ def run(context: Context) -> Result:
     curves = result.figure("meta-curves", "Validation error while meta-training, first seed", columns=2, height=4.6)
     sizes = result.figure("meta-examples", "Error against the number of examples, first seed", columns=2, height=4.6)
     bands = result.figure("meta-predictions", "Predictions on the first test tasks", columns=3, rows=2, height=5)
-    by_size = [sinusoids(few, shots, 20, seed=_TEST_SEED) for shots in _EXAMPLES]
+    by_size = [sinusoids(few, shots, 20, seed=TEST_SEED) for shots in _EXAMPLES]
     for index, models in enumerate(first):
         for colour, (name, trained) in enumerate(models.items()):
             style = {"label": name, "color": f"C{colour}", "marker": "."}
@@ -109,6 +104,6 @@ def run(context: Context) -> Result:
             ax.figure.legend(*ax.get_legend_handles_labels(), fontsize="small", loc=_LEGENDS[index])
     bands[0, 0].figure.legend(*bands[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     result.summary = "5-shot MSE " + ", ".join(
-        f"{row.median:.3f} ({row.model})" for row in (rows[0][0], rows[0][5], rows[1][0], rows[1][3])
+        f"{row.median:.3f} ({row.model})" for row in (rows[0][0], rows[0][5], rows[1][0])
     )
     return result

@@ -1,26 +1,27 @@
 """The learners that the `meta` experiment compares, and how each is trained and tuned."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn.functional import mse_loss
 
-from pl_negsym.bayes import BinaryMLP, MetaLearner
+from pl_negsym.bayes import BinaryMLP, BinaryNetwork, MetaLearner
 from pl_negsym.bayes.meta import descend
 from pl_negsym.data.sinusoids import Tasks, sinusoids
-from pl_negsym.nn.born import BornMachine
-from pl_negsym.nn.markov import MarkovChain
+from pl_negsym.experiments.posteriors import Family
+from pl_negsym.randomness import seeded
 from pl_negsym.training import fit
 
-Family = Callable[[], BornMachine | MarkovChain]
-
+VALIDATION_SEED, TEST_SEED = 1000, 2000
 BUMPS = 8
+FEATURES = 128
 _BUMP_WIDTH = 1.0
 _CURVE_POINTS, _CURVE_TASKS = 5, 50
 
@@ -101,17 +102,13 @@ def _fit(model: nn.Module, tasks: Tasks, batch: int, objective: Callable[..., Te
     )
 
 
-def _scale_steps(model: Any, factor: float) -> None:
+def scale_steps(model: Any, factor: float) -> None:
     model.log_step_sizes.data += torch.tensor(factor).log()
 
 
-def _scale_weights(model: MetaLearner, factor: float) -> None:
-    model.network.scales = {name: scale * factor for name, scale in model.network.scales.items()}
-
-
-def _bumps(x: Tensor) -> Tensor:
+def bumps(x: Tensor, count: int = BUMPS) -> Tensor:
     """Fixed hidden units: Gaussian bumps, evenly spaced on [-5, 5]."""
-    return (((x - torch.linspace(-5, 5, BUMPS)) / _BUMP_WIDTH).square() / -2).exp()
+    return (((x - torch.linspace(-5, 5, count)) / _BUMP_WIDTH).square() / -2).exp()
 
 
 def _on_bumps(family: Family, budget: Budget, order: int = 2, beta: float = 0.1) -> Trained:
@@ -119,7 +116,7 @@ def _on_bumps(family: Family, budget: Budget, order: int = 2, beta: float = 0.1)
     tandem: dict[str, Any] = {"samples": 64, "discriminator_steps": 3, "discriminator_lr": 0.1}
     network = BinaryMLP([BUMPS, 1], scale=2.0)
     return Trained(
-        MetaLearner(network, family(), order=order, learn_step_sizes=order == 2, beta=beta, **tandem), _bumps
+        MetaLearner(network, family(BUMPS), order=order, learn_step_sizes=order == 2, beta=beta, **tandem), bumps
     )
 
 
@@ -127,12 +124,12 @@ def circuit_only(family: Family, budget: Budget, order: int = 2) -> Trained:
     """The paper's setting: the network is fixed, and only the distribution over its weights is meta-learned."""
     betas = (0.1, 1.0) if order == 2 else (0.1,)  # to first order, 0.1 did as well or better in validation
     runs = [_on_bumps(family, budget, order, beta).train(budget, budget.steps, 16, lr=0.05) for beta in betas]
-    return budget.best(runs).tuned(budget, _scale_steps, [0.7, 1.0, 1.4])
+    return budget.best(runs).tuned(budget, scale_steps, [0.7, 1.0, 1.4])
 
 
 def _tune_adaptation(trained: Trained, budget: Budget) -> Trained:
     """Without an outer loop to fit them, the inner loop's settings get a wider search."""
-    trained = trained.tuned(budget, _scale_steps, [0.25, 0.5, 0.7, 1.0, 1.4, 2.0])
+    trained = trained.tuned(budget, scale_steps, [0.25, 0.5, 0.7, 1.0, 1.4, 2.0])
     return trained.tuned(budget, lambda model, beta: setattr(model.energy, "beta", beta), [0.1, 1.0, 3.0, 10.0])
 
 
@@ -141,17 +138,24 @@ def from_scratch(family: Family, budget: Budget) -> Trained:
     return _tune_adaptation(_on_bumps(family, budget), budget)
 
 
+def train_jointly(trained: Trained, budget: Budget, beta: float, **options: Any) -> None:
+    """Fit one posterior to the pooled examples of all tasks."""
+
+    def pooled(model: MetaLearner, x_support: Tensor, y_support: Tensor, x_query: Tensor, y_query: Tensor) -> Tensor:
+        x = torch.cat([x_support, x_query], 1).flatten(0, 1)
+        y = torch.cat([y_support, y_query], 1).flatten(0, 1)
+        q, cost = model.energy.distribution(), model.cost(x, y, 1 / len(x_support))
+        return model.energy.of(q, cost, model.energy.estimator_for(q, cost), beta)
+
+    _fit(trained.model, trained.encoded(sinusoids(budget.steps * 16, seed=budget.seed)), 16, pooled, **options)
+
+
 def joint(family: Family, budget: Budget) -> Trained:
     """One posterior for the pooled tasks, then adaptation. Its KL weight is tuned, so that it need not collapse."""
-
-    def pooled(model: MetaLearner, *tasks: Tensor) -> Tensor:
-        x, y = (torch.cat(tasks[start::2], 1) for start in (0, 1))
-        return model.energy(model.cost(x.flatten(0, 1), y.flatten(0, 1), 1 / len(x)))
-
     candidates = []
     for beta in (0.1, 1.0, 10.0):
         trained = _on_bumps(family, budget, beta=beta)
-        _fit(trained.model, trained.encoded(sinusoids(budget.steps * 16, seed=budget.seed)), 16, pooled, lr=0.05)
+        train_jointly(trained, budget, beta, lr=0.05)
         candidates.append(_tune_adaptation(trained, budget))
     return budget.best(candidates)
 
@@ -175,50 +179,33 @@ class _Ridge(_Regressor):
         gram = support @ support.mT + self.penalty * support.shape[2] * torch.eye(support.shape[1])
         return query @ support.mT @ torch.linalg.solve(gram, y_support)
 
-    def evidence_loss(self, x_support: Tensor, y_support: Tensor, x_query: Tensor, y_query: Tensor) -> Tensor:
-        """-log N(y; 0, 2 F F' + 0.01) for each example, less a constant. It also sets the features' size."""
-        features, y = self.features(torch.cat([x_support, x_query], 1)), torch.cat([y_support, y_query], 1)
-        root = torch.linalg.cholesky(2 * features @ features.mT + 0.01 * torch.eye(y.shape[1]))
-        misfit = torch.linalg.solve_triangular(root, y, upper=False).square().mean() / 2
-        return misfit + root.diagonal(dim1=1, dim2=2).log().mean()
 
-
-class _Head(NamedTuple):
-    """The settings of one width of binary head, chosen on validation tasks."""
-
-    scale: float
-    feature_rate: float
-    share_of_steps: float
-    warm_up_loss: Callable[..., Tensor]
-
-
-_SHARED = {12: _Head(0.7, 0.01, 1.0, _Ridge.evidence_loss), 128: _Head(0.15, 0.002, 0.4, _Ridge.objective)}
-
-
-def _warmed_up(width: int, budget: Budget) -> tuple[BinaryMLP, _Ridge]:
-    """A network whose features were first trained under a ridge head, which is far cheaper."""
-    torch.manual_seed(budget.seed)
-    network = BinaryMLP([1, 40, width, 1], [-1], activation="tanh", scale=_SHARED[width].scale, sigma=0.4)
-    head = _Ridge(nn.Sequential(*list(network.module.children())[:-1]))
-    _fit(head, sinusoids(budget.warm_up * 16, seed=500 + budget.seed), 16, _SHARED[width].warm_up_loss, lr=0.02)
-    return network, head
+@functools.lru_cache(maxsize=8)
+def _warm_features(seed: int, steps: int) -> _Ridge:
+    """Features that are trained under a ridge head, which is far cheaper than a binary one. Copy them before use."""
+    with seeded(seed):
+        head = _Ridge(nn.Sequential(nn.Linear(1, 40), nn.Tanh(), nn.Linear(40, FEATURES), nn.Tanh()))
+        _fit(head, sinusoids(steps * 16, seed=500 + seed), 16, _Ridge.objective, lr=0.02)
+    return head
 
 
 def shared_features(family: Family, budget: Budget) -> Trained:
     """Binary output weights on real features, meta-learned to first order."""
-    born = family()
-    width = born.weight_shape[0 if isinstance(born, MarkovChain) else 1]
-    (network, _), (_, rate, share, _) = _warmed_up(width, budget), _SHARED[width]
-    learner = MetaLearner(network, born, steps=10, order=1, learn_step_sizes=False, samples=64)
-    groups = [{"params": network.parameters(), "lr": rate}, {"params": born.parameters(), "lr": 0.005}]
-    optimizer = torch.optim.Adam(groups, fused=True)
-    trained = Trained(learner).train(budget, round(share * budget.steps), 8, optimizer=optimizer)
-    return trained.tuned(budget, _scale_weights, [1.0, 1.15, 1.3, 1.5]).tuned(budget, _scale_steps, [0.7, 1.0, 1.4])
+    module = nn.Sequential(_warm_features(budget.seed, budget.warm_up).features, nn.Linear(FEATURES, 1))
+    network = BinaryNetwork(module, ["1"])
+    learner = MetaLearner(network, family(FEATURES), steps=10, order=1, samples=4)
+    groups = [
+        {"params": network.module.parameters(), "lr": 0.003},
+        {"params": [*network.parameters(recurse=False), learner.log_step_sizes], "lr": 0.001},
+        {"params": learner.born.parameters(), "lr": 0.01},
+    ]
+    return Trained(learner).train(budget, budget.steps, 16, optimizer=torch.optim.Adam(groups, fused=True))
 
 
-def ridge(width: int, budget: Budget) -> Trained:
+def ridge(budget: Budget) -> Trained:
     """The same features, with a ridge head in place of the binary one throughout."""
-    trained = Trained(_warmed_up(width, budget)[1]).train(budget, budget.steps, 8, lr=0.001)
+    head = copy.deepcopy(_warm_features(budget.seed, budget.warm_up))
+    trained = Trained(head).train(budget, budget.steps, 16, lr=0.001)
     return trained.tuned(budget, lambda model, value: setattr(model, "penalty", value), [0.0003, 0.001, 0.003, 0.01])
 
 
@@ -248,5 +235,5 @@ class _RealMAML(_Regressor):
 def real_maml(budget: Budget) -> Trained:
     """As many tasks as the binary learners see, their warm-up included."""
     torch.manual_seed(budget.seed)
-    trained = Trained(_RealMAML()).train(budget, budget.warm_up + budget.steps // 2, 16, lr=0.03)
-    return trained.tuned(budget, _scale_steps, [0.5, 0.7, 1.0, 1.4])
+    trained = Trained(_RealMAML()).train(budget, budget.warm_up + budget.steps, 16, lr=0.03)
+    return trained.tuned(budget, scale_steps, [0.5, 0.7, 1.0, 1.4])

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from matplotlib.figure import Figure
 
+from pl_negsym.engines.limits import SizeError
+
 Item = TypeVar("Item")
 
 
@@ -33,6 +35,11 @@ class Context:
         for seed in range(self.n_seeds or (1 if self.quick else usual)):
             yield seed
             self.tick()
+
+    def require_own_device(self) -> None:
+        """For an experiment of thousands of blocks, which another backend would run one at a time."""
+        if self.backend not in (None, "negsym.qubit"):
+            raise SizeError(f"It has thousands of small circuits a step, which {self.backend} would run one by one.")
 
     def pick(self, full: Item, quick: Item) -> Item:
         return quick if self.quick else full

@@ -3,56 +3,87 @@
 import copy
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
-from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from pl_negsym.checks import check_count
-from pl_negsym.engines.limits import by_rows
+from pl_negsym.distributions.strings import check_bits
+from pl_negsym.engines.limits import can_branch
+from pl_negsym.nn import many_weights
+from pl_negsym.nn.likelihoods import LogLikelihood, find_likelihood
 
-Likelihood = Callable[[Tensor, Tensor], Tensor]
+Choice = str | type[nn.Module]  # of parameters: one's own name, a layer's name, or a kind of layer
 
-_PIECE_BYTES = 2**24
-_LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
-_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU}
-
-_swapping_weights = threading.RLock()  # `functional_call` puts the weights into the module itself while it runs
+_swapping_weights = threading.RLock()  # the weights are put into the module itself while it runs
 
 
-class _StackedLinear(nn.Linear):
-    """With the weight on the left, `vmap` makes K weights into one matrix product, not K tiny ones."""
+def _weights_of(layer: nn.Module, path: str) -> list[str]:
+    """A layer's `weight` or, if it has none of that name, all its matrices, as a recurrent layer has."""
+    parameters = dict(layer.named_parameters(path, remove_duplicate=False))
+    usual = f"{path}.weight".removeprefix(".")
+    return [usual] if usual in parameters else [name for name, value in parameters.items() if value.ndim > 1]
 
-    def forward(self, x: Tensor) -> Tensor:
-        product = (self.weight @ x.reshape(-1, x.shape[-1]).T).T.reshape(*x.shape[:-1], self.out_features)
-        return product if self.bias is None else product + self.bias
 
-
-def _choose(module: nn.Module, names: Sequence[str] | None) -> list[str]:
-    """The parameters that `names` mean, each under its first name. A layer's name means its `weight`."""
+def _choose(module: nn.Module, choices: Choice | Sequence[Choice] | None) -> list[str]:
+    """The parameters that `choices` mean, each under its first name."""
     first_names = {id(parameter): name for name, parameter in module.named_parameters()}
     known = {name: first_names[id(parameter)] for name, parameter in module.named_parameters(remove_duplicate=False)}
-    if names is None:
-        names = list(known)
-    chosen = [name if name in known else f"{name}.weight" for name in ([names] if isinstance(names, str) else names)]
-    if not chosen or not set(chosen) <= set(known):
-        raise ValueError(f"binary must name layers or parameters among {list(known)}, but it is {names!r}.")
-    return list(dict.fromkeys(known[name] for name in chosen))
+    layers = dict(module.named_modules(remove_duplicate=False))
+
+    def meant_by(choice: Choice) -> list[str]:
+        if isinstance(choice, type):
+            paths = [path for path, layer in layers.items() if isinstance(layer, choice)]
+        elif str(choice) in known:
+            return [str(choice)]
+        else:
+            paths = [path for path in layers if path == str(choice)]
+        return [name for path in paths for name in _weights_of(layers[path], path)]
+
+    if choices is None:
+        # A batch norm's two vectors are the real scales and biases that binary layers need beside them.
+        norms = [layer for layer in layers.values() if isinstance(layer, _BatchNorm)]
+        real = {id(parameter) for layer in norms for parameter in layer.parameters()}
+        choices = [name for name, parameter in module.named_parameters() if id(parameter) not in real]
+    chosen = [meant_by(choice) for choice in ([choices] if isinstance(choices, str | type) else choices)]
+    if not chosen or not all(chosen):
+        raise ValueError(f"binary must name layers or parameters among {list(known)}, but it is {choices!r}.")
+    return list(dict.fromkeys(known[name] for names in chosen for name in names))
 
 
-def _uses(module: nn.Module, name: str) -> list[str]:
-    """A parameter's name in each layer that holds it. A layer that is applied twice counts once."""
+def _places(module: nn.Module, name: str) -> list[tuple[str, str]]:
+    """The path of each layer that holds a parameter, and its name there. A layer that is applied twice counts once."""
     parameter = module.get_parameter(name)
     return [
-        use
+        (path, leaf)
         for path, layer in module.named_modules()
-        for use, own in layer.named_parameters(path, recurse=False, remove_duplicate=False)
+        for leaf, own in layer.named_parameters(recurse=False, remove_duplicate=False)
         if own is parameter
     ]
+
+
+class _RequireWeight:
+    """A layer's hook that says why it cannot run on its own."""
+
+    def __init__(self, leaf: str) -> None:
+        self.leaf = leaf
+
+    def __call__(self, layer: nn.Module, inputs: Any) -> None:
+        if getattr(layer, self.leaf) is None:
+            raise RuntimeError(
+                "This module's binary weights have no values of their own: bits set them. Call network(bits, x), "
+                "or get a plain module from posterior.to_module() or network.to_module(bits)."
+            )
+
+
+class Features(NamedTuple):
+    """Examples ([T,] N, ...) after the first `n_layers` of a `Sequential`, which hold no binary weight."""
+
+    values: Tensor
+    n_layers: int
+    has_tasks: bool
 
 
 class BinaryNetwork(nn.Module):
@@ -61,17 +92,20 @@ class BinaryNetwork(nn.Module):
     Its other parameters stay real, trainable and shared by all tasks. Tied weights stay tied.
 
     Args:
-        module: Any module that maps (examples, ...) to (examples, outputs), and that `torch.vmap` can run.
-        binary: Names of parameters, or of layers (meaning their `weight`). `None` takes every parameter.
+        module: Any module that maps (examples, ...) to (examples, outputs).
+        binary: Names of parameters, names of layers, or kinds of layer such as `nn.Conv2d`. A layer means its
+            weights and not its bias. `None` takes every parameter but those of batch norms.
         scale: The size of a weight, or a dict of sizes by parameter. By default 1 / sqrt(fan-in), and 1 for
             a bias.
+        learn_scale: Train each binary parameter's size, from that start. By default, only if you give no `scale`.
         likelihood: `"gaussian"` for regression; `"bernoulli"` for one logit and labels 0 and 1, or -1 and
             +1; `"categorical"` for logits and class indices; or a function of outputs (..., K, N, outputs)
             and targets (..., 1, N, ...) that gives log-likelihoods (..., K, N).
-        sigma: The standard deviation of the Gaussian likelihood.
+        sigma: The standard deviation of the Gaussian likelihood. By default 1, or learned from there if the scales are.
 
     Attributes:
         n_weights: The number of binary weights.
+        module: The copy. It holds the real parameters, and `None` in place of each binary one.
 
     Examples:
         >>> network = BinaryNetwork(nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 1)), ["2"])
@@ -79,172 +113,236 @@ class BinaryNetwork(nn.Module):
         (8, torch.Size([32, 5, 1]))
     """
 
+    like: Tensor  # empty, with the network's dtype and device
+    log_gains: nn.Parameter | None  # of each binary parameter's size, over its first one
+    log_sigma: nn.Parameter | None
+
     def __init__(
         self,
         module: nn.Module,
-        binary: Sequence[str] | None = None,
+        binary: Choice | Sequence[Choice] | None = None,
         *,
         scale: float | Mapping[str, float] | None = None,
-        likelihood: str | Likelihood = "gaussian",
-        sigma: float = 1.0,
+        learn_scale: bool | None = None,
+        likelihood: str | LogLikelihood = "gaussian",
+        sigma: float | None = None,
     ) -> None:
         super().__init__()
-        if not callable(likelihood) and likelihood not in _LIKELIHOODS:
-            raise ValueError(f"likelihood must be one of {_LIKELIHOODS} or a function, not {likelihood!r}.")
-        if not 0 < sigma < math.inf:
+        if sigma is not None and not 0 < sigma < math.inf:
             raise ValueError(f"sigma is a standard deviation and must be positive, but it is {sigma}.")
-        self.module, self.likelihood, self.sigma = copy.deepcopy(module), likelihood, float(sigma)
-        names = _choose(module, binary)
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise ValueError("The module has lazy layers, whose sizes are not known yet. Call it once on an example.")
+        self.likelihood = likelihood
+        self.observations = find_likelihood(likelihood)
+        self.module = copy.deepcopy(module)
+        self.shapes = {name: module.get_parameter(name).shape for name in _choose(module, binary)}
+        self.n_weights = sum(shape.numel() for shape in self.shapes.values())
+        self._first_scales = self._read_scales(module, scale)
+        self._given_sigma = None if sigma is None else float(sigma)
+        self._places = {name: _places(module, name) for name in self.shapes}
+        self._takes_vmap = True  # until it has been seen to fail
+
+        like = module.get_parameter(next(iter(self.shapes))).detach().new_empty(0)
+        self.register_buffer("like", like)
+        learns_scale = scale is None if learn_scale is None else learn_scale
+        learns_sigma = learns_scale and sigma is None and likelihood == "gaussian"
+        self.register_parameter("log_gains", nn.Parameter(like.new_zeros(len(self.shapes))) if learns_scale else None)
+        self.register_parameter("log_sigma", nn.Parameter(like.new_zeros(())) if learns_sigma else None)
+        for path, leaf in (place for places in self._places.values() for place in places):
+            layer = self.module.get_submodule(path)
+            delattr(layer, leaf)
+            setattr(layer, leaf, None)
+            layer.register_forward_pre_hook(_RequireWeight(leaf))
+
+    def _read_scales(self, module: nn.Module, scale: float | Mapping[str, float] | None) -> list[float]:
         if isinstance(scale, Mapping):
-            given = {_choose(module, [name])[0]: size for name, size in scale.items()}
-            if real := sorted(given.keys() - set(names)):
+            given = {name: size for choice, size in scale.items() for name in _choose(module, choice)}
+            if real := sorted(given.keys() - self.shapes.keys()):
                 raise ValueError(f"scale names {real}, which are not binary. Add them to binary, or leave them out.")
         else:
-            given = {} if scale is None else dict.fromkeys(names, scale)
-        self.shapes = {name: module.get_parameter(name).shape for name in names}
-        self.scales = {name: float(given.get(name, shape[1:].numel() ** -0.5)) for name, shape in self.shapes.items()}
-        self.n_weights = sum(shape.numel() for shape in self.shapes.values())
-        self._uses = {name: _uses(module, name) for name in names}
-        for name, uses in self._uses.items():
-            # A buffer keeps the weight's place, and follows the module's dtype and device.
-            placeholder = torch.zeros_like(module.get_parameter(name))
-            for use in uses:
-                path, _, leaf = use.rpartition(".")
-                layer = self.module.get_submodule(path)
-                delattr(layer, leaf)
-                layer.register_buffer(leaf, placeholder)
-                if type(layer) is nn.Linear:
-                    layer.__class__ = _StackedLinear
+            given = {} if scale is None else dict.fromkeys(self.shapes, scale)
+        if not all(0 < size < math.inf for size in given.values()):
+            raise ValueError(f"scale is the size of a weight and must be positive, but it is {scale}.")
+        return [float(given.get(name, shape[1:].numel() ** -0.5)) for name, shape in self.shapes.items()]
+
+    def _scales(self) -> Tensor:
+        first = self.like.new_tensor(self._first_scales)
+        return first if self.log_gains is None else first * self.log_gains.exp()
+
+    @property
+    def scales(self) -> dict[str, float]:
+        """The present size of each binary parameter's weights."""
+        return dict(zip(self.shapes, self._scales().tolist(), strict=True))
+
+    @property
+    def learns_scale(self) -> bool:
+        return self.log_gains is not None
+
+    def _sigma(self) -> Tensor:
+        return self.like.new_tensor(self._given_sigma or 1.0) if self.log_sigma is None else self.log_sigma.exp()
+
+    @property
+    def sigma(self) -> float:
+        """The present standard deviation of the Gaussian likelihood."""
+        return self._sigma().item()
 
     def architecture(self) -> dict[str, Any]:
         """The settings that `save` and checkpoints compare."""
-        return {"scale": self.scales, "likelihood": self.likelihood, "sigma": self.sigma}
+        return {
+            "scale": dict(zip(self.shapes, self._first_scales, strict=True)),
+            "learn_scale": self.learns_scale,
+            "likelihood": self.likelihood,
+            "sigma": (self._given_sigma or 1.0) if self.log_sigma is None else None,
+        }
 
-    def _call_module(self, weights: dict[str, Tensor], x: Tensor) -> Tensor:
-        in_every_use = {use: weight for name, weight in weights.items() for use in self._uses[name]}
-        with _swapping_weights:
-            return functional_call(self.module, in_every_use, (x,), tie_weights=False)
+    def _weights(self, bits: Tensor) -> list[Tensor]:
+        """Each binary parameter (..., *shape) for bits (..., n_weights). Real bits pass their gradient on."""
+        parts = bits.to(self.like).split([shape.numel() for shape in self.shapes.values()], -1)
+        return [
+            ((0.5 - part) * (2 * scale)).view(*part.shape[:-1], *shape)
+            for part, scale, shape in zip(parts, self._scales().unbind(), self.shapes.values(), strict=True)
+        ]
 
-    @property
-    def like(self) -> Tensor:
-        """A tensor with the network's dtype and device."""
-        return self.module.get_buffer(next(iter(self.shapes)))
+    def _set_weights(self, module: nn.Module, weights: Sequence[Tensor | None]) -> None:
+        for places, weight in zip(self._places.values(), weights, strict=True):
+            for path, leaf in places:
+                setattr(module.get_submodule(path), leaf, weight)
+
+    def _real_layers(self) -> list[nn.Module]:
+        """The leading layers of a plain `Sequential` that hold no binary weight."""
+        module = self.module
+        if type(module) is not nn.Sequential or module._forward_hooks or module._forward_pre_hooks:
+            return []
+        holders = {module.get_submodule(path) for places in self._places.values() for path, _ in places}
+        layers = list(module)
+        is_binary = [not holders.isdisjoint(layer.modules()) for layer in layers]
+        return layers[: is_binary.index(True)] if any(is_binary) else []
+
+    def features(self, x: Tensor, has_tasks: bool) -> Features:
+        """As much of the network's work on examples ([T,] N, ...) as no bit can change, to be done only once."""
+        is_index = not x.is_floating_point() and x.dtype != torch.bool and self._has_embedding()
+        x = x.to(self.like.device) if is_index else x.to(self.like)
+        found = Features(x, 0, has_tasks)
+        values = x.flatten(0, 1) if has_tasks else x
+        rows = len(values)
+        for count, layer in enumerate(self._real_layers(), 1):
+            values = layer(values)
+            if isinstance(values, Tensor) and values.shape[:1] == (rows,):
+                found = Features(values.unflatten(0, x.shape[:2]) if has_tasks else values, count, has_tasks)
+        return found
+
+    def _has_embedding(self) -> bool:
+        """Whether integer inputs may be indices. Only torch's own layers are known to take none."""
+        return any(
+            isinstance(layer, nn.Embedding | nn.EmbeddingBag) or not type(layer).__module__.startswith(_KNOWN_LAYERS)
+            for layer in self.module.modules()
+        )
+
+    def _later_layers(self, features: Features) -> list[nn.Module]:
+        return list(self.module)[features.n_layers :] if features.n_layers else [self.module]  # type: ignore[call-overload]
+
+    def pools_samples(self, features: Features) -> bool:
+        """Whether a batch norm will take its statistics over all the weight vectors of a call."""
+        later = (part for layer in self._later_layers(features) for part in layer.modules())
+        return any(isinstance(part, _BatchNorm) and part.training for part in later)
+
+    def outputs(self, bits: Tensor, features: Features) -> Tensor:
+        """`forward`, from `features`."""
+        if bits.ndim != 2 + features.has_tasks or bits.shape[-1] != self.n_weights:
+            raise ValueError(f"bits must have shape ([tasks,] K, {self.n_weights}), but it has {tuple(bits.shape)}.")
+        layers = self._later_layers(features)
+
+        def call(weights: list[Tensor], values: Tensor) -> Tensor:
+            with _swapping_weights:
+                try:
+                    self._set_weights(self.module, weights)
+                    for layer in layers:
+                        values = layer(values)
+                finally:
+                    self._set_weights(self.module, [None] * len(weights))
+            if not isinstance(values, Tensor):
+                raise TypeError(
+                    f"The module must return one tensor (examples, outputs), not a {type(values).__name__}. "
+                    "After a recurrent layer, pick the output that you want in a module of your own."
+                )
+            return values
+
+        outputs = self._call_for_each(call, self._weights(bits), features)
+        return outputs if outputs.ndim > bits.ndim else outputs[..., None]
+
+    def _call_for_each(self, call: many_weights.Call, weights: list[Tensor], features: Features) -> Tensor:
+        arguments = call, weights, features.values, features.has_tasks
+        is_single = len(weights[0]) == 1 and not features.has_tasks
+        if is_single or not self._takes_vmap:
+            return many_weights.one_by_one(*arguments)
+        try:
+            return many_weights.together(*arguments)
+        except RuntimeError:  # as from recurrent layers, or from code that branches on values
+            if not can_branch():
+                raise
+        outputs = many_weights.one_by_one(*arguments)  # an error that is not vmap's comes again here
+        self._takes_vmap = False
+        return outputs
 
     def forward(self, bits: Tensor, x: Tensor) -> Tensor:
         """Outputs (K, N, outputs) for bits (K, n_weights) and examples x (N, ...).
 
         For T tasks, x is (T, N, ...), and bits is (T, K, n_weights), or (1, K, n_weights) for all alike.
         """
-        if bits.ndim not in (2, 3) or bits.shape[-1] != self.n_weights:
-            raise ValueError(f"bits must have shape ([tasks,] K, {self.n_weights}), but it has {tuple(bits.shape)}.")
-        like, shared = self.like, bits.ndim == 3 and len(bits) == 1
-        parts = (bits[0] if shared else bits).to(like).split([shape.numel() for shape in self.shapes.values()], -1)
-        weights = {
-            name: (part * (-2 * self.scales[name])).add_(self.scales[name]).view(*part.shape[:-1], *shape)
-            for part, (name, shape) in zip(parts, self.shapes.items(), strict=True)
-        }
-        run = vmap(self._call_module, (0, None), randomness="different")
-        if bits.ndim == 3:
-            run = vmap(run, (None if shared else 0, 0), randomness="different")
-        outputs = run(weights, x.to(like) if x.is_floating_point() or x.dtype == torch.bool else x.to(like.device))
-        return outputs if outputs.ndim > bits.ndim else outputs[..., None]
+        return self.outputs(bits, self.features(x, bits.ndim == 3))
 
-    def _sample_bytes(self, x: Tensor, axis: int) -> int:
-        """Roughly, the size of one weight vector's activations, where `axis` of x counts the examples."""
-        widest = max(shape[0] if shape else 1 for shape in self.shapes.values())
-        return max(1, x.shape[: axis + 1].numel()) * widest * self.like.dtype.itemsize
-
-    def samples_at_once(self, x: Tensor, axis: int) -> int:
-        """How many weight vectors to evaluate together, where `axis` of x counts the examples."""
-        return max(1, _PIECE_BYTES // self._sample_bytes(x, axis))
+    def log_likelihood_of(self, outputs: Tensor, y: Tensor, has_tasks: bool) -> Tensor:
+        """log p(y | outputs), summed over the examples: ([T,] K). `y` is ([T,] N, ...)."""
+        axis = int(has_tasks)
+        return self.observations.summed(outputs, y.to(self.like.device).unsqueeze(axis), axis + 1, self._sigma())
 
     def log_likelihood(self, bits: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """log p(y | x, weights), summed over the examples: ([T,] K). `y` is ([T,] N, ...)."""
-        axis = bits.ndim - 2
-        if x.shape[: axis + 1] != y.shape[: axis + 1] or x.ndim <= axis or not x.shape[axis]:
-            raise ValueError(
-                f"A task needs at least one example, and a target for each, but x has shape {tuple(x.shape)} "
-                f"and y has {tuple(y.shape)}. Put {'tasks, then examples,' if axis else 'examples'} first."
-            )
-        y = y.to(self.like.device).unsqueeze(axis)
+        check_examples(x, y, bits.ndim == 3)
+        return self.log_likelihood_of(self(bits, x), y, bits.ndim == 3)
 
-        def piece(rows: Tensor) -> Tensor:
-            return self._summed(self(rows.movedim(0, -2), x), y, axis + 1).movedim(-1, 0)
+    def one_string(self, bits: Any) -> Tensor:
+        """`bits` (n_weights,) or (1, n_weights) as one checked string."""
+        bits = check_bits(bits, self.n_weights)
+        if bits.numel() != self.n_weights:
+            raise ValueError(f"A module takes one string of {self.n_weights} bits, but bits is {tuple(bits.shape)}.")
+        return bits.flatten()
 
-        return by_rows(piece, bits.movedim(-2, 0), self._sample_bytes(x, axis)).movedim(0, -1)
+    @torch.inference_mode(False)
+    def to_module(self, bits: Any) -> nn.Module:
+        """A copy of the module that was given, with these bits' weights as ordinary parameters, in evaluation mode."""
+        with _swapping_weights:
+            module = copy.deepcopy(self.module)
+        weights = self._weights(self.one_string(bits))
+        self._set_weights(module, [nn.Parameter(weight.detach()) for weight in weights])
+        for layer in module.modules():
+            for key, hook in list(layer._forward_pre_hooks.items()):
+                if isinstance(hook, _RequireWeight):
+                    del layer._forward_pre_hooks[key]
+        return module.eval()
 
-    def _summed(self, outputs: Tensor, y: Tensor, axis: int) -> Tensor:
-        """Log-likelihoods summed over the examples' `axis` and those after it."""
-        if callable(self.likelihood):
-            return self.likelihood(outputs, y).flatten(axis).sum(-1)
-        wanted = outputs.shape[axis : -1 if self.likelihood == "categorical" else None]
-        if y.shape[axis:].numel() != wanted.numel():
-            raise ValueError(
-                f"The {self.likelihood} likelihood needs targets of shape {tuple(wanted)} for each task, "
-                f"but y has {tuple(y.shape[axis:])}."
-            )
-        y = y.flatten(axis)
-        if self.likelihood == "gaussian":
-            squares = (outputs.flatten(axis) - y.to(outputs.dtype)).square().sum(-1)
-            return squares / (-2 * self.sigma**2) - wanted.numel() * math.log(self.sigma * math.sqrt(2 * math.pi))
-        classes = outputs.shape[-1] if self.likelihood == "categorical" else 2
-        lowest = 0 if self.likelihood == "categorical" else -1
-        if (wrong := (y < lowest) | (y >= classes) | (y != y.long())).any():
-            raise ValueError(
-                f"The {self.likelihood} likelihood needs labels from 0 to {classes - 1}, but y includes "
-                f"{y[wrong][0].item():g}. Number the classes from 0."
-            )
-        if self.likelihood == "bernoulli":
-            return functional.logsigmoid(outputs.flatten(axis) * torch.where(y > 0, 1, -1).to(outputs)).sum(-1)
-        logs = outputs.log_softmax(-1).flatten(axis, -2)
-        return logs.gather(-1, y.long().expand(logs.shape[:-1])[..., None]).sum((-2, -1))
+    def become_as_in_version_1(self) -> None:
+        """Fix the scales and `sigma` where they started."""
+        self.log_gains = None
+        self.log_sigma = None
 
-    def predicted(self, outputs: Tensor) -> Tensor:
-        """What an ensemble averages: probabilities for a classifier, else the outputs themselves."""
-        if self.likelihood == "bernoulli":
-            return outputs.sigmoid()
-        return outputs.softmax(-1) if self.likelihood == "categorical" else outputs
+    def adapt_state(self, state: dict[str, Tensor], prefix: str) -> None:
+        """Format version 1 kept zeros in place of each binary parameter."""
+        for name, _ in self.module.named_modules(remove_duplicate=False):
+            layer = self.module.get_submodule(name)
+            for path, leaf in (place for places in self._places.values() for place in places):
+                key = ".".join(filter(None, [f"{prefix}module", name, leaf]))
+                if layer is self.module.get_submodule(path) and key in state:
+                    state[f"{prefix}like"] = state.pop(key).new_empty(0)
 
 
-class BinaryMLP(BinaryNetwork):
-    """A multilayer perceptron whose chosen layers have binary weights and no bias.
+_KNOWN_LAYERS = ("torch.nn.", "pl_negsym.")
 
-    Args:
-        sizes: The widths, from the input to the output.
-        binary: Indices of the binary layers, such as `[-1]` for the last. `None` takes them all.
-        activation: `"relu"`, `"tanh"` or `"silu"`, between the layers.
-        scale: The size of a binary weight; by default 1 / sqrt(fan-in).
-        likelihood: As for `BinaryNetwork`.
-        sigma: As for `BinaryNetwork`.
 
-    Examples:
-        >>> BinaryMLP([1, 40, 12, 1], binary=[-1]).n_weights
-        12
-    """
-
-    def __init__(
-        self,
-        sizes: Sequence[int],
-        binary: Sequence[int] | None = None,
-        *,
-        activation: str = "relu",
-        scale: float | None = None,
-        likelihood: str | Likelihood = "gaussian",
-        sigma: float = 1.0,
-    ) -> None:
-        sizes, count = [check_count("Each of sizes", size, 1) for size in sizes], len(sizes) - 1
-        binary = list(range(count)) if binary is None else list(binary)
-        if not binary or not all(-count <= index < count for index in binary):
-            raise ValueError(f"binary must index some of the {count} layers between sizes {sizes}, but it is {binary}.")
-        if activation not in _ACTIVATIONS:
-            raise ValueError(f"activation must be one of {list(_ACTIVATIONS)}, not {activation!r}.")
-        chosen, layers = sorted({index % count for index in binary}), []
-        for index, (before, after) in enumerate(pairwise(sizes)):
-            layers += [nn.Linear(before, after, bias=index not in chosen), _ACTIVATIONS[activation]()]
-        names = [str(2 * index) for index in chosen]
-        super().__init__(nn.Sequential(*layers[:-1]), names, scale=scale, likelihood=likelihood, sigma=sigma)
-        self._arguments = {"sizes": sizes, "binary": chosen, "activation": activation, "scale": scale}
-
-    def architecture(self) -> dict[str, Any]:
-        """The constructor's arguments that `save` keeps."""
-        return {**self._arguments, "likelihood": self.likelihood, "sigma": self.sigma}
+def check_examples(x: Tensor, y: Tensor, has_tasks: bool) -> None:
+    axis = int(has_tasks)
+    if x.shape[: axis + 1] != y.shape[: axis + 1] or x.ndim <= axis or not x.shape[axis]:
+        raise ValueError(
+            f"A task needs at least one example, and a target for each, but x has shape {tuple(x.shape)} "
+            f"and y has {tuple(y.shape)}. Put {'tasks, then examples,' if axis else 'examples'} first."
+        )

@@ -8,16 +8,23 @@ import pennylane as qp
 import torch
 from torch import Tensor, nn
 
-from pl_negsym.checks import check_count
+from pl_negsym.checks import check_block, check_count
 from pl_negsym.circuit.templates import staircase_template, template_circuit
-from pl_negsym.distributions import BitDistribution, Cost
+from pl_negsym.distributions import BitDistribution, BlockDistribution
+from pl_negsym.distributions.blocks import in_blocks
 from pl_negsym.distributions.circuit import Ansatz
 from pl_negsym.engines.program import Workload
+from pl_negsym.nn.bit_model import ANGLE_RATE, BitModel, check_weights
 from pl_negsym.nn.quantum import QuantumModule
-from pl_negsym.plugin.backend import Backend
+from pl_negsym.plugin.backend import KEEP, Backend
 from pl_negsym.plugin.hardware_efficient import HardwareEfficient, check_gates
 from pl_negsym.randomness import current_generator
 from pl_negsym.tensors import as_real_tensor, check_values, eager
+from pl_negsym.training.plan import Plan, cosine
+
+# An early angle moves many bits at once, and at the usual rate it undoes what the later layers have learned.
+_DEEP_SLOWDOWN = 5
+_IDLE_NOISE = 0.1  # of the others' spread: enough to leave a saddle point
 
 
 def _check_finite(weights: Tensor) -> None:
@@ -25,7 +32,7 @@ def _check_finite(weights: Tensor) -> None:
         raise FloatingPointError("The Born machine's weights hold NaN or infinity. Lower the learning rate.")
 
 
-class BornMachine(QuantumModule):
+class BornMachine(BitModel, QuantumModule):
     """The distribution of the bits measured from a circuit; see `HardwareEfficient`.
 
         q(s) = |<s| U(weights) |0...0>|^2
@@ -35,6 +42,8 @@ class BornMachine(QuantumModule):
     Args:
         n_qubits: The number of bits.
         depth: Layers of entanglers. 0 makes the bits independent.
+        block: Leave out the entangler after every `block` qubits. Each block is then a small circuit of its own, so a
+            device needs only that many qubits.
         rotations: The gates of a rotation layer: one or more of `"RX"`, `"RY"` and `"RZ"`.
         entangler: `"CNOT"` or `"CZ"`.
         ansatz: Your own circuit in place of ours: a function or template `ansatz(weights, wires)`.
@@ -42,7 +51,8 @@ class BornMachine(QuantumModule):
         backend: A PennyLane device or its name. `None` is `"negsym.qubit"`.
         shots: Shots for each circuit; `None` is exact.
         diff_method: As for `qp.QNode`.
-        noise: A `Noise` or a `qp.NoiseModel`. Anything but readout error needs a density matrix, and so few qubits.
+        noise: A `Noise` or a `qp.NoiseModel`. Anything but readout error needs a density matrix, and so few qubits
+            in a block.
         device: As in torch.
         dtype: As in torch.
 
@@ -63,6 +73,7 @@ class BornMachine(QuantumModule):
         n_qubits: int,
         depth: int = 1,
         *,
+        block: int | None = None,
         rotations: Sequence[str] = ("RY",),
         entangler: str = "CNOT",
         ansatz: Callable[..., Any] | None = None,
@@ -74,7 +85,9 @@ class BornMachine(QuantumModule):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        self.n_qubits, self.depth = check_count("n_qubits", n_qubits, 1), check_count("depth", depth, 0)
+        self.n_qubits = check_count("n_qubits", n_qubits, 1)
+        self.depth = check_count("depth", depth, 0)
+        self.block = check_block(block, self.n_qubits)
         self.rotations = check_gates(rotations, entangler)
         self.entangler = entangler
         if ansatz is None and weight_shape is not None:
@@ -85,12 +98,14 @@ class BornMachine(QuantumModule):
             raise TypeError("ansatz must only apply gates, and a QNode runs them too. Pass the function, without one.")
         if ansatz is not None and entangler != "CNOT":
             raise ValueError("entangler belongs to our circuit. An ansatz of your own brings its own gates.")
+        if block is not None and (ansatz is not None or type(self).circuit is not BornMachine.circuit):
+            raise ValueError("block belongs to our circuit. In one of your own, leave out the gates between blocks.")
         ours = (self.depth + 1, self.n_qubits, len(self.rotations))
         self.weight_shape = ours if weight_shape is None else tuple(weight_shape)
         super().__init__(
             ansatz,
             {},
-            wires=self.n_qubits,
+            wires=self.block or self.n_qubits,
             backend=backend,
             shots=shots,
             diff_method=diff_method,
@@ -103,46 +118,92 @@ class BornMachine(QuantumModule):
     def _has_layers(self) -> bool:
         return self._user is None and type(self).circuit is BornMachine.circuit
 
-    def _ansatz(self, backend: Backend) -> Ansatz:
-        template = None
-        if self._has_layers():
-            channels = backend.layer_noise.channels if backend.layer_noise else ()
-            template = staircase_template(self.n_qubits, self.depth, self.rotations, self.entangler, channels)
-        return Ansatz(self.circuit, self.n_qubits, self.weight_shape, backend, template)
+    def _ansatz(self, backend: Backend, n_qubits: int) -> Ansatz:
+        """The circuit of one block, or of the whole machine if it has none."""
+        if not self._has_layers():
+            return Ansatz(self.circuit, n_qubits, self.weight_shape, backend, None)
+        channels = backend.layer_noise.channels if backend.layer_noise else ()
+        template = staircase_template(n_qubits, self.depth, self.rotations, self.entangler, channels)
+        return Ansatz(self.circuit, n_qubits, template.shape, backend, template)
+
+    def _block_on(self, backend: Backend) -> int | None:
+        """Qubits without entanglers are blocks of one. Only where that costs no further circuits are they run so."""
+        is_free = backend.direct and not backend.shots and self._has_layers()
+        return 1 if self.depth == 0 and is_free else self.block
 
     def _use(self, backend: Backend) -> None:
-        ansatz = self._ansatz(backend)
+        ansatz = self._ansatz(backend, self._block_on(backend) or self.n_qubits)
         if backend.direct and ansatz.template is not None:  # refuse at once what no engine can hold
-            circuit = template_circuit(ansatz.template, (False,))
-            ansatz.route(circuit, tuple(range(self.n_qubits)), torch.float32, Workload(rows=1, gradient=True))
+            blocks = self.n_qubits // ansatz.n_bits
+            circuit = template_circuit(ansatz.template, (blocks > 1,))
+            ansatz.route(circuit, tuple(range(ansatz.n_bits)), torch.float32, Workload(blocks, gradient=True))
         super()._use(backend)
 
+    def become_as_in_version_1(self) -> None:
+        """Put back the entanglers between blocks."""
+        self.block = None
+        self._use(self.backend.replace(KEEP, self.wires))
+
     @property
-    def scales(self) -> bool:
-        """Whether `log_prob` is exact at any width, as it is for our circuit on our device."""
-        return self.backend.direct and self._has_layers() and not self.shots
+    def wires(self) -> range:
+        """The wires of the whole circuit. The backend has those of one block."""
+        return range(self.n_qubits)
+
+    @property
+    def qnode(self) -> Any:
+        """The whole circuit as a QNode on this module's backend, for `qp.draw`, `qp.specs` and transforms."""
+        return super().qnode if self.block is None else self.backend.replace(KEEP, self.wires).qnode(self.circuit)
 
     def reset_parameters(self) -> None:
         """Start our circuit near the uniform distribution, and an ansatz of yours anywhere in [0, 2 pi).
 
-        The first layer turns each qubit to the equator, from where both the bits' biases and their
-        correlations have a gradient. Random angles would hide them in a wide circuit.
+        One layer turns each qubit to the equator, from where both the bits' biases and their correlations have a
+        gradient. Random angles would hide them in a wide circuit. The layers before the last two start idle, so a
+        deep circuit starts as one of depth 1.
         """
         generator = current_generator(self.weights.device)
         if self._user is not None:
             nn.init.uniform_(self.weights, 0, 2 * math.pi, generator)
             return
-        nn.init.normal_(self.weights, std=0.1 / math.sqrt(self.depth + 1), generator=generator)
+        nn.init.normal_(self.weights, std=0.1 / math.sqrt(min(self.depth, 1) + 1), generator=generator)
+        layers = self.weights.data.movedim(-3, 0)
+        layers[:-2] *= _IDLE_NOISE
         turning = [index for index, name in enumerate(self.rotations) if name != "RZ"]
         if turning:
-            self.weights.data[..., 0, :, turning[0]] += math.pi / 2
+            # CNOT leaves qubits on the X axis alone, and CZ only those at the pole.
+            first = 0 if self.entangler == "CNOT" else max(0, self.depth - 1)
+            layers[first, ..., turning[0]] += math.pi / 2
+
+    def training_plan(self, rows: int | None) -> Plan:
+        """On data, a deep circuit is trained in stages: first its last two layers, and then one more in each stage.
+
+        So each depth starts from the best of the one below. With all layers free from the start, more depth fits worse.
+        """
+        plan = super().training_plan(rows)
+        if rows is None or self.depth < 2 or not self._has_layers():
+            return plan
+
+        def factors(done: float) -> Tensor:
+            stage, within = divmod(done * self.depth, 1)
+            is_free = torch.arange(self.depth + 1) >= self.depth - 1 - stage
+            return is_free.view(-1, 1, 1) * cosine(within) * (1 if stage else _DEEP_SLOWDOWN)
+
+        return plan._replace(
+            epochs=plan.epochs * self.depth,
+            steps=plan.steps * self.depth,
+            rates={self.weights: ANGLE_RATE / _DEEP_SLOWDOWN},
+            schedule=None,
+            step_factors={self.weights: factors},
+        )
 
     def circuit(self, weights: Any = None, *, samples: bool | None = None) -> Any:
         """The gates, then `qp.probs` or, by default where there are shots, `qp.sample`."""
-        weights, wires = self.weights if weights is None else weights, range(self.n_qubits)
+        weights = self.weights if weights is None else weights
         if self._user is None:
-            HardwareEfficient(weights, wires, self.rotations, self.entangler, self.backend.layer_noise)
+            wires = range(qp.math.shape(weights)[-2])  # all, or those of one block
+            HardwareEfficient(weights, wires, self.rotations, self.entangler, self.backend.layer_noise, self.block)
         else:
+            wires = self.wires
             self._user.function(weights, wires=wires)
         sampled = bool(self.shots) if samples is None else samples
         return (qp.sample if sampled else qp.probs)(wires=wires)
@@ -151,49 +212,20 @@ class BornMachine(QuantumModule):
     def distribution(self, weights: Any = None) -> BitDistribution:
         """The torch Distribution of `weights` (*tasks, *weight_shape), by default the module's own."""
         weights = self.weights if weights is None else as_real_tensor(weights, "weights")
-        if weights.shape[weights.ndim - len(self.weight_shape) :] != self.weight_shape:
-            raise ValueError(f"weights must end in the shape {self.weight_shape}, but it has {tuple(weights.shape)}.")
-        if weights.dtype not in (torch.float32, torch.float64):
-            raise TypeError(f"A Born machine's angles need float32 or float64, not {weights.dtype}. Call .float().")
+        check_weights(weights, self.weight_shape)
         check_values(weights, _check_finite)
-        return self._ansatz(self.backend).distribution(weights)
-
-    @eager
-    def sample(self, k: int | Sequence[int] = 1) -> Tensor:
-        """Integer bits (k, n_qubits), without a gradient. `torch.manual_seed` makes them repeatable."""
-        return self.distribution(self.weights.detach()).sample(k)
-
-    @eager
-    def log_prob(self, bits: Any) -> Tensor:
-        """(..., n_qubits) -> (...), differentiable. Raises with shots."""
-        return self.distribution().log_prob(bits)
-
-    def forward(self, bits: Any) -> Tensor:
-        """`log_prob(bits)`."""
-        return self.log_prob(bits)
-
-    @eager
-    def probs(self) -> Tensor:
-        """(2**n_qubits,) in PennyLane's order, differentiable. With shots, these are frequencies."""
-        return self.distribution().probs()
-
-    @eager
-    def expectation(self, cost: Cost, samples: int | None = None) -> Tensor:
-        """E[cost], with a gradient on any backend; see `BitDistribution.expectation`.
-
-        `cost` maps integer bits (K, n_qubits) to values (K,), or is a table of 2**n_qubits values.
-        """
-        return self.distribution().expectation(cost, samples)
-
-    def objective(self, bits: Tensor) -> Tensor:
-        """The mean negative log-likelihood, which `fit` minimises."""
-        return -self(bits).mean()
+        block = self._block_on(self.backend)
+        if block is None:
+            return self._ansatz(self.backend, self.n_qubits).distribution(weights)
+        groups = [own.transpose(-4, -3) for own in in_blocks(weights, -2, block)]
+        return BlockDistribution([self._ansatz(self.backend, own.shape[-2]).distribution(own) for own in groups])
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
         return {
             "n_qubits": self.n_qubits,
             "depth": self.depth,
+            "block": self.block,
             "rotations": self.rotations,
             "entangler": self.entangler,
             "shots": self.shots,
@@ -202,5 +234,5 @@ class BornMachine(QuantumModule):
         }
 
     def extra_repr(self) -> str:
-        ours = f"depth={self.depth}, rotations={self.rotations}, entangler={self.entangler!r}"
+        ours = f"depth={self.depth}, block={self.block}, rotations={self.rotations}, entangler={self.entangler!r}"
         return f"{self.n_qubits}, {'ansatz=...' if self._user else ours}, {super().extra_repr()}"

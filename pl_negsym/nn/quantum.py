@@ -200,6 +200,11 @@ class QuantumModule(nn.Module):
         """The noise. `with_backend` changes it."""
         return self.backend.noise
 
+    @property
+    def wires(self) -> Sequence[Hashable] | None:
+        """The wires of `circuit`, if they are known."""
+        return self.backend.wires
+
     def circuit(self, *args: Any, **kwargs: Any) -> Any:
         """Apply the gates and return the measurements."""
         if self._user is None:
@@ -313,8 +318,8 @@ class QuantumModule(nn.Module):
     def _export(self, call: Callable[[Any], Any]) -> str:
         """`call(circuit)` as OpenQASM, where `circuit` has the user's transforms but no noise."""
         quiet = copy.copy(self)
-        quiet._use(Backend(None, self.backend.wires, self.shots))
-        return qasm.to_qasm(lambda: call(qp.workflow.construct_tape(quiet.qnode, level="user")), self.backend.wires)
+        quiet._use(Backend(None, self.wires, self.shots))
+        return qasm.to_qasm(lambda: call(qp.workflow.construct_tape(quiet.qnode, level="user")), self.wires)
 
     def to_qasm(self, *args: Any, **kwargs: Any) -> str:
         """`circuit(*args, **kwargs)` with the module's weights and without noise, as OpenQASM 2.

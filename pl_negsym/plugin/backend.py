@@ -147,8 +147,8 @@ class Backend:
         has_rules = isinstance(noise, qp.NoiseModel)
         self.direct = self.is_ours and (self.backprop or sampled) and not has_rules and not self.options
 
-    def replace(self, device: Any = KEEP, **settings: Any) -> "Backend":
-        """This backend with another device, `shots`, `diff_method`, `noise` or some of `OPTIONS`."""
+    def replace(self, device: Any = KEEP, wires: Any = KEEP, /, **settings: Any) -> "Backend":
+        """This backend with another device, wires, `shots`, `diff_method`, `noise` or some of `OPTIONS`."""
         given = {name: value for name, value in settings.items() if value is not KEEP}
         kept = {"shots": self.shots or KEEP, "diff_method": self.diff_method, "noise": self.noise, **self.options}
         if given.get("diff_method", self.diff_method) != self.diff_method:
@@ -156,7 +156,8 @@ class Backend:
         if device is KEEP:
             device, kept["shots"] = self.device, self.shots
         merged = kept | given
-        return Backend(device, self.wires, merged.pop("shots"), merged.pop("diff_method"), merged.pop("noise"), merged)
+        wires = self.wires if wires is KEEP else wires
+        return Backend(device, wires, merged.pop("shots"), merged.pop("diff_method"), merged.pop("noise"), merged)
 
     def _check(self, opened: Any) -> None:
         if opened.wires and self.wires and len(opened.wires) < len(self.wires):

@@ -5,6 +5,7 @@ from typing import Any
 
 import pennylane as qp
 
+from pl_negsym.checks import check_block
 from pl_negsym.circuit.templates import ENTANGLERS, ROTATIONS, StaircaseTemplate, staircase_template
 from pl_negsym.engines.noise import Noise
 from pl_negsym.plugin.reader import as_operations
@@ -25,9 +26,12 @@ def check_gates(rotations: Sequence[str], entangler: str) -> tuple[str, ...]:
     return names
 
 
-def _template(weights: Any, rotations: Sequence[str], entangler: str, noise: Noise | None) -> StaircaseTemplate:
+def _template(
+    weights: Any, rotations: Sequence[str], entangler: str, noise: Noise | None, block: int | None
+) -> StaircaseTemplate:
     layers, n_qubits, _ = qp.math.shape(weights)[-3:]
-    return staircase_template(n_qubits, layers - 1, tuple(rotations), entangler, noise.channels if noise else ())
+    channels = noise.channels if noise else ()
+    return staircase_template(n_qubits, layers - 1, tuple(rotations), entangler, channels, block)
 
 
 class HardwareEfficient(qp.operation.Operation):
@@ -42,6 +46,7 @@ class HardwareEfficient(qp.operation.Operation):
         rotations: One or more of `"RX"`, `"RY"` and `"RZ"`.
         entangler: `"CNOT"` or `"CZ"`.
         noise: Channels to apply on every wire after each rotation layer.
+        block: Leave out the entangler after every `block` wires.
 
     Examples:
         >>> @qp.qnode(qp.device("negsym.qubit"))
@@ -65,6 +70,7 @@ class HardwareEfficient(qp.operation.Operation):
         rotations: Sequence[str] = ("RY",),
         entangler: str = "CNOT",
         noise: Noise | None = None,
+        block: int | None = None,
     ) -> None:
         names, wires = check_gates(rotations, entangler), qp.wires.Wires(wires)
         shape = tuple(qp.math.shape(weights))
@@ -73,7 +79,8 @@ class HardwareEfficient(qp.operation.Operation):
                 f"weights must have shape (depth + 1, {len(wires)}, {len(names)}) for these wires and rotations, "
                 f"but it has {shape}."
             )
-        self._hyperparameters = {"rotations": names, "entangler": entangler, "noise": noise}
+        block = check_block(block, len(wires))
+        self._hyperparameters = {"rotations": names, "entangler": entangler, "noise": noise, "block": block}
         super().__init__(weights, wires=wires)
 
     @property
@@ -83,9 +90,9 @@ class HardwareEfficient(qp.operation.Operation):
 
     @staticmethod
     def compute_decomposition(
-        weights: Any, wires: Any, rotations: Sequence[str], entangler: str, noise: Noise | None
+        weights: Any, wires: Any, rotations: Sequence[str], entangler: str, noise: Noise | None, block: int | None
     ) -> list[Any]:
-        template = _template(weights, rotations, entangler, noise)
+        template = _template(weights, rotations, entangler, noise, block)
         if qp.math.ndim(weights) == 4:
             weights = qp.math.moveaxis(weights, 0, -1)
         return as_operations(template.gates(), wires, [angle for layer in weights for row in layer for angle in row])

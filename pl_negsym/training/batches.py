@@ -36,6 +36,10 @@ class Batches:
         size: As `fit`'s `batch_size`.
         weight: A tensor with the model's dtype and device.
         check_targets: Raises for a last column that the loss cannot take.
+
+    Attributes:
+        columns: The data, if they were given as arrays.
+        size: Rows in a batch, unless a DataLoader makes them.
     """
 
     def __init__(
@@ -43,7 +47,7 @@ class Batches:
     ) -> None:
         self._weight = weight
         self._check_targets = check_targets
-        self._columns: list[Tensor] = []
+        self.columns: list[Tensor] = []
         self._source: DataLoader | Dataset | None = None
         if type(data) is TensorDataset:  # a subclass may change the rows that it hands out
             data = data.tensors
@@ -54,12 +58,24 @@ class Batches:
             if not len(data):  # type: ignore[arg-type]
                 raise ValueError("data must hold at least one row, but it is empty.")
         elif data is not None:
-            self._columns = self._read(data)
-        self._rows = len(data) if isinstance(data, Dataset) else count_rows(self._columns)  # type: ignore[arg-type]
+            self.columns = self._read(data)
+        self._rows = len(data) if isinstance(data, Dataset) else count_rows(self.columns)  # type: ignore[arg-type]
         if size is None:
-            self._size = self._rows
+            self.size = self._rows
         else:
-            self._size = _USUAL_SIZE if size == "auto" else check_count("batch_size", size, 1)
+            self.size = _USUAL_SIZE if size == "auto" else check_count("batch_size", size, 1)
+
+    @property
+    def rows(self) -> int:
+        """Rows in an epoch. For a DataLoader, at most that."""
+        if isinstance(self._source, DataLoader):
+            return len(self._source) * (self._source.batch_size or 1)
+        return self._rows
+
+    def resize(self, size: int) -> None:
+        """Give batches of this size, unless a DataLoader makes them."""
+        if not isinstance(self._source, DataLoader):
+            self.size = size
 
     def _read(self, data: Any) -> list[Tensor]:
         columns = [self._tensor(column) for column in (data if isinstance(data, tuple | list) else [data])]
@@ -81,7 +97,7 @@ class Batches:
         return tensor.to(self._weight.device, self._weight.dtype if tensor.is_floating_point() else None)
 
     def __len__(self) -> int:
-        return len(self._source) if isinstance(self._source, DataLoader) else math.ceil(self._rows / self._size)
+        return len(self._source) if isinstance(self._source, DataLoader) else math.ceil(self._rows / self.size)
 
     def _loader(self, shuffle: bool) -> DataLoader:
         assert self._source is not None
@@ -91,19 +107,19 @@ class Batches:
         if shuffle and not isinstance(self._source, IterableDataset):
             order = torch.randperm(self._rows, generator=current_generator()).tolist()
         # Without a generator of its own, a loader would take a seed from the global one, even to score.
-        return DataLoader(self._source, self._size, sampler=order, generator=torch.Generator())
+        return DataLoader(self._source, self.size, sampler=order, generator=torch.Generator())
 
     def epoch(self, *, shuffle: bool) -> Iterator[Batch]:
         if self._source is not None:
             yield from map(self._read, self._loader(shuffle))
         elif len(self) == 1:
-            yield self._columns
+            yield self.columns
         elif shuffle:
             order = torch.randperm(self._rows, generator=current_generator())
-            for rows in order.to(self._weight.device).split(self._size):
-                yield [column.index_select(0, rows) for column in self._columns]
+            for rows in order.to(self._weight.device).split(self.size):
+                yield [column.index_select(0, rows) for column in self.columns]
         else:
-            yield from zip(*(column.split(self._size) for column in self._columns), strict=True)
+            yield from zip(*(column.split(self.size) for column in self.columns), strict=True)
 
     def generators(self) -> list[torch.Generator]:
         """Those that a user's DataLoader and its sampler were given."""
@@ -115,7 +131,7 @@ class Batches:
 
     def fingerprint(self) -> list[int]:
         """Numbers that change with the batch size, and with data that was given as arrays."""
-        return [len(self), self._size, *map(_checksum, self._columns)]
+        return [len(self), self.size, *map(_checksum, self.columns)]
 
     def loaded_fingerprint(self) -> list[int]:
         """A checksum for each column of a Dataset or DataLoader, from one pass with fixed seeds."""

@@ -14,9 +14,10 @@ from typing import Any
 
 import torch
 
-from pl_negsym.description import describe_layers, differences
+from pl_negsym.description import adapted_state, describe_layers, differences
 from pl_negsym.files import StrPath, require_writable, write_atomically
 from pl_negsym.training.batches import count_rows
+from pl_negsym.training.processes import Processes
 from pl_negsym.training.run import Run
 
 VERSION = 2
@@ -45,6 +46,21 @@ def read_checkpoint(path: StrPath) -> dict[str, Any] | None:
     return state
 
 
+def _read_in_first(path: StrPath, processes: Processes) -> dict[str, Any] | None:
+    """The saved state, as the first process reads it."""
+    state = None
+    if processes.rank == 0:
+        require_writable(path)
+        state = read_checkpoint(path)
+    return processes.from_first(state)
+
+
+def began_in_version_1(path: StrPath, processes: Processes) -> bool:
+    """Whether the file holds a run from before models brought their own settings. It goes on as it began."""
+    state = _read_in_first(path, processes)
+    return state is not None and state.get("began_in_version_1", state["version"] == 1)
+
+
 def _optimizer_settings(state: dict[str, Any]) -> list[dict[str, Any]]:
     return [
         {"weights": len(group["params"])} | {name: repr(group[name]) for name in group if name not in _NOT_SETTINGS}
@@ -66,8 +82,9 @@ def _has_changed(saved: float, repeat: Callable[[], float]) -> bool:
 class Checkpoint:
     """Writes `run` to `path` after each epoch, and resumes it from there."""
 
-    def __init__(self, path: StrPath, run: Run) -> None:
+    def __init__(self, path: StrPath, run: Run, is_old_run: bool) -> None:
         self.path = path
+        self._is_old_run = is_old_run
         self.run = run
         task = run.task
         self._settings: dict[str, Any] = {
@@ -111,6 +128,7 @@ class Checkpoint:
         run = self.run
         state = {
             "version": VERSION,
+            "began_in_version_1": self._is_old_run,
             "settings": self._settings,
             "layers": self._layers,
             "loaded_data": self._loaded_data,
@@ -130,11 +148,7 @@ class Checkpoint:
     def resume(self) -> None:
         """Take up the file's run, if there is one. Raises, and changes nothing, if it is another run."""
         run = self.run
-        state = None
-        if run.task.processes.rank == 0:
-            require_writable(self.path)
-            state = read_checkpoint(self.path)
-        state = run.task.processes.from_first(state)
+        state = _read_in_first(self.path, run.task.processes)
         if state is None:
             return
         if state["version"] == 1:
@@ -156,7 +170,11 @@ class Checkpoint:
         """Version 1 drew everything from torch's global generators, and kept less to compare."""
         random = {"cpu": state["random"], "cuda": state["cuda_random"]}
         random = {f"{owner} {kind}": random[kind] for owner in ("global", "stream") for kind in random}
-        unknown: dict[str, Any] = {"layers": {}, "loaded_data": self._loaded_data, "rate_factors": {}, "replay": None}
+        unknown: dict[str, Any] = {"loaded_data": self._loaded_data, "rate_factors": {}, "replay": None}
+        unknown["layers"] = {name: {"block": None} for name, layer in self._layers.items() if "block" in layer}
+        for name in ("weights", "best_weights"):
+            state[name] = state[name] and adapted_state(self.run.task.model, state[name])
+        state["settings"]["model"] = {name: tuple(tensor.shape) for name, tensor in state["weights"].items()}
         if self._loaded_data:  # of a Dataset or DataLoader, it knew only the number of batches
             key = "data or batch_size"
             state["settings"][key][1:] = self._settings[key][1:]

@@ -1,6 +1,5 @@
 """`fit` and `evaluate`."""
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -13,21 +12,22 @@ from tqdm.auto import tqdm
 from pl_negsym.checks import check_count
 from pl_negsym.files import StrPath
 from pl_negsym.randomness import Seed, as_integer, global_generators, seeded
-from pl_negsym.training.batches import BatchSize
-from pl_negsym.training.checkpoint import Checkpoint
+from pl_negsym.training.batches import Batch, BatchSize
+from pl_negsym.training.calibration import Calibration
+from pl_negsym.training.checkpoint import Checkpoint, began_in_version_1
 from pl_negsym.training.history import History
 from pl_negsym.training.losses import Loss
 from pl_negsym.training.modes import training_mode
+from pl_negsym.training.plan import Plan, cosine, plan_for
 from pl_negsym.training.run import Run
 from pl_negsym.training.stepper import Schedule, Stepper
 from pl_negsym.training.task import Objective, Task
 
-_USUAL_LR = 1e-2
-_SCHEDULES: dict[str, Schedule] = {"cosine": lambda done: (1 + math.cos(math.pi * done)) / 2}
+_SCHEDULES: dict[str, Schedule] = {"cosine": cosine}
 
 
 def _make_optimizer(
-    optimizer: Optimizer | Callable[..., Optimizer] | None, model: nn.Module, lr: float | None
+    optimizer: Optimizer | Callable[..., Optimizer] | None, model: nn.Module, lr: float | None, plan: Plan
 ) -> Optimizer:
     if isinstance(optimizer, Optimizer):
         if lr is not None:
@@ -36,11 +36,10 @@ def _make_optimizer(
     parameters = [p for p in model.parameters() if p.requires_grad]
     if not parameters:
         raise ValueError("The model has no parameter that requires a gradient, so there is nothing to fit.")
-    if lr is None:
-        lr = min(getattr(module, "suggested_lr", _USUAL_LR) for module in model.modules())
-    if optimizer is not None:
-        return optimizer(parameters, lr=lr)
-    return torch.optim.Adam(parameters, lr=lr, fused=all(p.is_floating_point() for p in parameters))
+    groups: list[dict[str, Any]] = plan.parameter_groups(model) if lr is None else [{"params": parameters, "lr": lr}]
+    if optimizer is not None:  # not every kind takes groups
+        return optimizer(parameters, lr=min(group["lr"] for group in groups))
+    return torch.optim.Adam(groups, betas=(0.9, plan.beta2), fused=all(p.is_floating_point() for p in parameters))
 
 
 def _train(run: Run, checkpoint: Checkpoint | None, progress: bool) -> None:
@@ -71,7 +70,7 @@ def fit(
     *,
     objective: Objective | None = None,
     validation: Any = None,
-    epochs: int = 10,
+    epochs: int | None = None,
     batch_size: BatchSize = "auto",
     lr: float | None = None,
     optimizer: Optimizer | Callable[..., Optimizer] | None = None,
@@ -87,6 +86,10 @@ def fit(
 ) -> History:
     """Train any module in place by minibatch gradient descent.
 
+    Born machines, Bayesian networks and meta-learners bring their own `epochs`, `batch_size` and rates. If you set
+    none of `epochs`, `lr` and `optimizer`, they also bring a `schedule` and perhaps a `clip`. Their classifiers
+    are calibrated at the end, on the validation data if there are any.
+
     Args:
         model: The module. With validation it ends with the weights of its best epoch. Parts of it that you
             have put in evaluation mode stay so.
@@ -97,7 +100,7 @@ def fit(
         objective: In place of `loss`, a function `objective(model, *batch)` that gives the mean loss of the
             rows. A model with a method `objective` needs neither.
         validation: Data to score after each epoch as `"val_loss"` and so on, or a dict of named sets.
-        epochs: The most passes over the data.
+        epochs: The most passes over the data. By default 10, or 500 without data.
         batch_size: Rows in a step; `None` takes them all. By default 32, or a `DataLoader`'s own.
         lr: The learning rate. By default the least `suggested_lr` among the modules, where one without that
             attribute suggests 0.01. An `optimizer` that is an instance has its own.
@@ -105,7 +108,7 @@ def fit(
         schedule: `"cosine"`, or a function from the share of the run done to a factor on the rate.
         clip: The largest norm of the gradient.
         metrics: More functions of `(output, target)` to score on validation data. Classification losses
-            bring `"accuracy"`.
+            and Bayesian classifiers bring `"accuracy"`.
         monitor: The curve that picks the best epoch; by default the first validation set's loss. A name
             that ends in `accuracy` is maximised, any other minimised.
         patience: Stop after this many epochs without a better `monitor`.
@@ -125,35 +128,64 @@ def fit(
         >>> history["val_accuracy"][-1]
         1.0
     """
-    epochs = check_count("epochs", epochs, 0)
+    if epochs is not None:
+        epochs = check_count("epochs", epochs, 0)
     if patience is not None:
         patience = check_count("patience", patience, 0)
     if clip is not None and not clip > 0:
         raise ValueError(f"clip is the largest norm of the gradient and must be positive, but it is {clip}.")
     if metrics and validation is None:
         raise ValueError("metrics are scored on validation data, and there is none. Pass validation=.")
-    if isinstance(schedule, str):
-        if schedule not in _SCHEDULES:
-            raise ValueError(f"schedule must be one of {list(_SCHEDULES)} or a function, not {schedule!r}.")
-        schedule = _SCHEDULES[schedule]
+    if isinstance(schedule, str) and schedule not in _SCHEDULES:
+        raise ValueError(f"schedule must be one of {list(_SCHEDULES)} or a function, not {schedule!r}.")
     if not isinstance(validation, Mapping):
         validation = {} if validation is None else {"val": validation}
     seed = None if seed is None else as_integer(seed)
 
     task = Task(model, loss, objective, metrics, distributed)
     batches = task.batches(data, batch_size)
+    is_old_run = checkpoint is not None and began_in_version_1(checkpoint, task.processes)
+    plan = Plan() if is_old_run else plan_for(model, None if data is None else batches.rows)
+    if epochs is not None or lr is not None or optimizer is not None:
+        plan = plan.for_own_settings(batches.rows, schedule is not None)
+    if batch_size == "auto":
+        batches.resize(plan.batch_size)
+    schedule = schedule or plan.schedule
+    clip = clip or plan.clip
+    if epochs is None:
+        epochs = plan.epochs_of(len(batches))
+    if loss is not None or objective is not None or not epochs:  # the rows need not be what the model itself takes
+        plan = plan._replace(calibration_rows=0)
+    if isinstance(schedule, str):
+        schedule = _SCHEDULES[schedule]
+
     held_out = {name: task.held_out(rows, batch_size) for name, rows in validation.items()}
-    stepper = Stepper(task, _make_optimizer(optimizer, model, lr), schedule, None if clip is None else float(clip))
+    step_settings = schedule, None if clip is None else float(clip), plan.step_factors
+    stepper = Stepper(task, _make_optimizer(optimizer, model, lr, plan), *step_settings)
     run = Run(task, stepper, batches, held_out, epochs, monitor, patience, seed)
+
+    def train_alike(twin: nn.Module, rows: Batch) -> None:
+        twin_task = Task(twin, None, None, None, distributed)
+        twin_stepper = Stepper(
+            twin_task, _make_optimizer(optimizer, twin, lr, plan.for_copy(model, twin)), *step_settings
+        )
+        twin_run = Run(twin_task, twin_stepper, twin_task.batches(rows, batches.size), {}, epochs, None, None, None)
+        with training_mode(twin, twin_stepper.parameters):
+            _train(twin_run, None, progress)
+
+    first_held_out = next(iter(held_out.values()), None)
+    is_repeatable = not isinstance(optimizer, Optimizer)
+    calibration = Calibration(model, plan, batches, first_held_out, train_alike if is_repeatable else None)
     with ExitStack() as stack:
         stack.enter_context(training_mode(model, stepper.parameters))
         stack.callback(stepper.scale_rates, 1.0)
         if seed is not None:
             stack.enter_context(seeded(seed, global_generators(task.first_weight.device)[1:]))
-        file = None if checkpoint is None else Checkpoint(checkpoint, run)
+        file = None if checkpoint is None else Checkpoint(checkpoint, run, is_old_run)
         if file is not None:
             file.resume()
         _train(run, file, progress)
+    calibration.run()
     return run.history
 
 

@@ -9,6 +9,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from pl_negsym.training.batches import Batch, count_rows
+from pl_negsym.training.plan import StepFactors
 from pl_negsym.training.task import Task
 
 Schedule = Callable[[float], float]
@@ -32,11 +33,14 @@ class Stepper:
         rates: Each parameter group's learning rate, before the schedule.
     """
 
-    def __init__(self, task: Task, optimizer: Optimizer, schedule: Schedule | None, clip: float | None) -> None:
+    def __init__(
+        self, task: Task, optimizer: Optimizer, schedule: Schedule | None, clip: float | None, factors: StepFactors
+    ) -> None:
         self.task = task
         self.optimizer = optimizer
         self.schedule = schedule
         self.clip = clip
+        self._factors = factors
         self.parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
         if any(p.is_inference() for p in self.parameters):
             raise ValueError("The model was built under torch.inference_mode, so it cannot learn. Build it outside.")
@@ -81,6 +85,7 @@ class Stepper:
         if not self._needs_closure:
             loss = self._differentiate(batch, epoch)
             self.optimizer.step()
+            self._scale_steps(done)
             return loss
         losses = []
 
@@ -90,6 +95,11 @@ class Stepper:
 
         self.optimizer.step(closure)
         return losses[0]
+
+    def _scale_steps(self, done: float) -> None:
+        for parameter, before in zip(self.parameters, self._last_good, strict=False):
+            if parameter in self._factors:
+                parameter.detach().lerp_(before, 1 - self._factors[parameter](done).to(before))
 
     def check_weights(self, epoch: int) -> None:
         if not _all_finite(self.parameters):

@@ -39,11 +39,13 @@ class Task:
         self.model = model
         self.first_weight = next(model.parameters(), torch.empty(0))
         self.processes = Processes(distributed, self.first_weight.device)
+        own_metrics: dict[str, Loss] = {}
         if loss is None and objective is None:
             objective = getattr(type(model), "objective", None)
+            own_metrics = getattr(model, "usual_metrics", {})
         self.objective = objective
         self.loss = None if objective else losses.find_loss(loss or "logistic")
-        self.metrics = losses.usual_metrics(self.loss) | dict(metrics or {})
+        self.metrics = losses.usual_metrics(self.loss) | own_metrics | dict(metrics or {})
         self._watched: set[tuple[int, int]] = set()
 
     def batches(self, data: Any, size: BatchSize) -> Batches:

@@ -42,7 +42,7 @@ def test_the_score_function_is_unbiased_to_the_hessian():
     born = machine()
     energy = FreeEnergy(born, beta=0.7, prior=PRIOR, estimator="score", samples=8)
     weights = born.weights.detach().expand(30_000, -1, -1, -1).requires_grad_()
-    got = two_derivatives(energy.of(born.distribution(weights), TABLE, energy.discriminator), weights)
+    got = two_derivatives(energy.at(born.distribution(weights), TABLE), weights)
     for estimates, exact in zip(got, two_derivatives(definition(born.weights), born.weights), strict=True):
         assert_averages_to(estimates, exact)
 
@@ -63,7 +63,7 @@ def test_each_task_trains_a_discriminator_of_its_own():
     born = machine(shots=4000)
     energy = FreeEnergy(born, beta=0.7, prior=PRIOR, samples=4000, discriminator_steps=80)
     weights = born.weights.detach() + torch.tensor([-0.4, 0.4]).view(2, 1, 1, 1)
-    got = energy.of(born.distribution(weights), torch.zeros(8), energy.discriminator.for_tasks(2))
+    got = energy.at(born.distribution(weights), torch.zeros(8))
     expected = torch.stack([definition(row) - born_probs(row) @ TABLE for row in weights])
     assert (expected[0] - expected[1]).abs() > 0.2
     torch.testing.assert_close(got, expected, atol=0.06, rtol=0)
@@ -92,7 +92,7 @@ def test_the_sprinklers_posterior(shots, estimator, bound):
     [
         (16, {}, "exact"),
         (17, {}, "score"),
-        (17, {"backend": "default.qubit"}, "exact"),
+        (17, {"backend": "default.qubit"}, "score"),
         (3, {"shots": 9}, "discriminator"),
     ],
 )

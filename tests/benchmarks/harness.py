@@ -73,7 +73,7 @@ class Row:
             ratio += " faster" if self.at_most is None else " the cost"
         if self.at_least is not None:
             target = f"at least {self.at_least:,}x"
-        elif self.at_most is not None:
+        elif self.at_most not in (None, float("inf")):
             target = f"at most {self.at_most}x" if self.peer else f"at most {_show(self.at_most, self.unit)}"
         cells = [self.name, _show(self.ours, self.unit), against, ratio, target + " MISSED" * self.missed]
         return f"| {' | '.join(cells)} |"

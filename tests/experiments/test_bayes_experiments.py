@@ -6,9 +6,11 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 
-from pl_negsym import BornMachine
+from pl_negsym import BornMachine, fit
+from pl_negsym.bayes import BinaryMLP
+from pl_negsym.data.qpsk import qpsk
 from pl_negsym.data.sinusoids import sinusoids
-from pl_negsym.experiments import large_bnn, meta_learners
+from pl_negsym.experiments import bayes_binn, confidence, deep_meta, large_bnn, meta_learners
 
 
 def test_no_fixed_curve_beats_3_01_on_the_sinusoids():
@@ -24,6 +26,24 @@ def test_calibration_error_by_hand():
     assert scores["calibration error"].item() == pytest.approx(0.75 * (2 / 3 - 0.25))
 
 
+def test_the_top_class_calibration_error_by_hand():
+    probabilities = torch.tensor([[0.9, 0.1], [0.1, 0.9], [0.45, 0.55]])
+    scores = confidence.class_scores(probabilities, torch.tensor([0, 0, 1]))
+    assert scores["calibration error"].item() == pytest.approx(2 / 3 * 0.4 + 1 / 3 * 0.45)
+
+
+def test_bayes_binn_finds_the_posterior_of_a_clear_case():
+    x, signs = torch.eye(4).repeat(25, 1), torch.tensor([1.0, -1.0, -1.0, 1.0])
+    learner = bayes_binn.BayesBiNN(BinaryMLP([4, 1], scale=1.0, affine=True), 100, 80, bayes_binn.Settings(1e-3))
+    fit(learner, (x, 2 * x @ signs), epochs=20, progress=False)
+    assert torch.equal(learner.posterior().to_module()[0].weight[0].sign(), signs)
+
+
+def test_the_textbook_receiver_makes_no_error_without_noise():
+    tasks = qpsk(50, snr_db=100, seed=0)
+    assert torch.equal(deep_meta._nearest_symbol(tasks), tasks.y_query)
+
+
 def test_the_ridge_head_is_scikit_learns():
     x, y, query = torch.randn(1, 5, 3), torch.randn(1, 5, 1), torch.randn(1, 4, 3)
     expected = Ridge(alpha=0.03, fit_intercept=False).fit(x[0], y[0, :, 0]).predict(query[0])
@@ -34,6 +54,6 @@ def test_the_ridge_head_is_scikit_learns():
 def test_meta_learning_beats_joint_learning():
     budget, test = meta_learners.Budget(0, 60, 0, sinusoids(30, seed=1000)), sinusoids(300, seed=1)
     meta, joint = (
-        make(lambda: BornMachine(8, 2), budget) for make in (meta_learners.circuit_only, meta_learners.joint)
+        make(lambda n: BornMachine(n, 2), budget) for make in (meta_learners.circuit_only, meta_learners.joint)
     )
     assert meta.error(test) < 0.9 * joint.error(test)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.distributions import Bernoulli, Categorical, Laplace, Normal
 
-from pl_negsym.nn.binary import BinaryMLP, BinaryNetwork
+from pl_negsym.bayes import BinaryMLP, BinaryNetwork
 
 
 def plain(module, bits):

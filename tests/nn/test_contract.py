@@ -57,6 +57,13 @@ MODULES = {
     "own ansatz": (lambda: BornMachine(4, ansatz=qp.BasicEntanglerLayers, weight_shape=(1, 4)), call),
     "MarkovChain": (lambda: MarkovChain(4), call),
     "BinaryMLP": (lambda: BinaryMLP([4, 4, 1], [-1]), lambda network, x, y: network(x, x)),
+    "PackedNetwork": (lambda: BayesianNetwork(BinaryMLP([4, 3, 1])).pack(), call),
+    "BornMachine in blocks": (lambda: BornMachine(4, 2, block=3), call),
+    "MarkovChain in blocks": (lambda: MarkovChain(4, block=3), call),
+    "BayesianNetwork by the trapezoid": (
+        lambda: BayesianNetwork(BinaryMLP([4, 5, 1]), n_examples=9),
+        lambda model, x, y: model.objective(x, y),
+    ),
     "Discriminator": (lambda: Discriminator(4), call),
     "FreeEnergy": (lambda: FreeEnergy(BornMachine(4), prior=BornMachine(4, 0)), free_energy),
     "FreeEnergy by score": (lambda: FreeEnergy(BornMachine(4), estimator="score"), free_energy),
@@ -68,7 +75,14 @@ MODULES = {
     "ChannelCNN": (lambda: baseline("C1", 4), call),
     "ImageCNN": (lambda: baseline("CNN", 4), call),
 }
-CLASSICAL_LAYERS = ("Ensemble", "BinaryMLP", "Discriminator", "Dense", "CNN")  # autocast is meant for these
+CLASSICAL_LAYERS = (
+    "Ensemble",
+    "BinaryMLP",
+    "PackedNetwork",
+    "Discriminator",
+    "Dense",
+    "CNN",
+)  # autocast is meant for these
 
 
 class Case:
@@ -149,7 +163,7 @@ def test_torchs_seed_decides_all_and_nothing_global_changes(case):
 def test_it_follows_its_dtype(case):
     single, double = case(), case(copy.deepcopy(case.module).double(), torch.float64)
     assert (single.dtype, double.dtype) == (torch.float32, torch.float64)
-    if "shots" not in case.name and "score" not in case.name:
+    if "shots" not in case.name and " by " not in case.name:
         torch.testing.assert_close(single, double.float(), atol=1e-4, rtol=1e-4)
 
 
@@ -175,7 +189,7 @@ def test_another_backend_gives_the_same(case, backend, tmp_path):
         twin = load(tmp_path / "model", case.build(), backend=backend).eval()
         moved = next(part for part in twin.modules() if isinstance(part, QuantumModule))
         assert (moved.backend.name, moved.shots, moved.noise) == (backend, circuits[0].shots, circuits[0].noise)
-        if not moved.shots and "score" not in case.name:
+        if not moved.shots and " by " not in case.name:
             torch.testing.assert_close(case(twin), case(), atol=1e-4, rtol=1e-4)
         elif "Meta" not in case.name:
             with torch.no_grad():

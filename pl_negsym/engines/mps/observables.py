@@ -18,7 +18,7 @@ from pl_negsym.engines.matrices import Selection, grouped
 SiteWord = Mapping[int, str]  # a letter for each of some sites
 
 
-def _step(environment: Tensor, ket: Tensor, bra: Tensor) -> Tensor:
+def carry(environment: Tensor, ket: Tensor, bra: Tensor) -> Tensor:
     """Carry (..., bra bond, ket bond) across one site."""
     half = (environment @ ket.flatten(-2)).unflatten(-1, ket.shape[-2:]).flatten(-3, -2)
     return bra.flatten(-3, -2).mH @ half
@@ -28,7 +28,7 @@ def _sweep(sites: Sequence[Tensor], first: Tensor) -> list[Tensor]:
     """What lies before each of `sites`, and after the last. `first` is a site that gives the shape."""
     edge = torch.zeros_like(first[..., 0, :])
     edge[..., 0, 0] = 1
-    return list(itertools.accumulate(sites, lambda left, site: _step(left, site, site), initial=edge))
+    return list(itertools.accumulate(sites, lambda left, site: carry(left, site, site), initial=edge))
 
 
 class Environments(NamedTuple):
@@ -64,17 +64,17 @@ class WordMeans:
                 [LETTERS[words[number].get(site, "I")] for site in own]
                 for number, own in zip(group, spans, strict=True)
             ]
-            self._groups.append((spans, indices(spans), Constant(letters)))
+            self._groups.append((spans, indices(spans), Constant(np.real_if_close(np.array(letters)))))
         self._in_order = Selection(np.argsort(list(itertools.chain(*groups))).tolist(), len(words))
 
     def __call__(self, environments: Environments) -> Tensor:
         sites, means = environments.sites, []
         for spans, places, letters in self._groups:
             bras = sites[:, places.like(sites)]
-            kets = letters.like(sites)[:, :, None] @ bras
+            kets = letters.like(sites).to(sites)[:, :, None] @ bras
             environment = torch.stack([environments.lefts[own[0]] for own in spans], 1)
             for ket, bra in zip(kets.unbind(2), bras.unbind(2), strict=True):
-                environment = _step(environment, ket, bra)
+                environment = carry(environment, ket, bra)
             rights = torch.stack([environments.right_of(own[-1]) for own in spans], 1)
             means.append((environment * rights).sum((-2, -1)).real)
         return self._in_order(torch.cat(means, 1))
@@ -89,7 +89,7 @@ def operator_means(environments: Environments, measured: Sequence[int], letters:
     environment = environments.lefts[first][None]
     for site, bra in enumerate(environments.sites[:, first : last + 1].unbind(1), first):
         ket = letters[:, None, None] @ bra if site in measured else bra
-        environment = _step(environment[:, None], ket, bra).flatten(0, 1)
+        environment = carry(environment[:, None], ket, bra).flatten(0, 1)
     return (environment * environments.right_of(last)).sum((-2, -1)).real.T
 
 

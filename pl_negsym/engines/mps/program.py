@@ -49,7 +49,8 @@ class MpsProgram(Program):
         super().__init__(circuit, quantities, dtype)
         template = circuit.template
         self.line: Line | Staircase
-        if isinstance(template, StaircaseTemplate) and not template.noise and all(map(self._wants_bits, quantities)):
+        wants_bits = all(map(self._wants_bits, quantities))
+        if isinstance(template, StaircaseTemplate) and not template.noise and not template.block and wants_bits:
             self.line = Staircase(template, circuit.batched[0])
         else:
             self.line = Line(*self.needed_gates())

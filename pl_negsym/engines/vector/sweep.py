@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.limits import can_branch, has_tangent, is_ordinary
+from pl_negsym.engines.limits import can_branch, has_tangent
+from pl_negsym.engines.recompute import by_autograd, needs_autograd
 from pl_negsym.engines.vector.memory import Buffers
 from pl_negsym.engines.vector.steps import Step
 
@@ -32,14 +33,12 @@ class _Adjoint(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         first, last, *operands = ctx.saved_tensors
         wanted = ctx.needs_input_grad[1:]
-        is_recorded = torch.is_grad_enabled()  # a further derivative will need the states on the way
-        if is_recorded or not is_ordinary(gradient):
-            with torch.enable_grad():
-                inputs = [tensor.view_as(tensor) for tensor in (first, *operands)]  # one may depend on another
-                again = apply_steps(ctx.steps, inputs[0], inputs[1:])
-            differentiated = [tensor for tensor, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
-            found = iter(torch.autograd.grad(again, differentiated, gradient, create_graph=is_recorded))
-            return None, *(next(found) if is_wanted else None for is_wanted in wanted)
+        if needs_autograd(gradient):
+
+            def again(state: Tensor, *own: Tensor) -> Tensor:
+                return apply_steps(ctx.steps, state, own)
+
+            return None, *by_autograd(again, [first, *operands], wanted, gradient)
         room = Buffers(last, 4)
         conjugate = torch.conj_physical(last, out=room.next(last, last.shape))
         gradient = gradient.resolve_conj().contiguous()

@@ -1,0 +1,27 @@
+"""Temperature scaling: one power on the ensemble's class probabilities, so that its confidence is its accuracy."""
+
+import math
+
+import torch
+from torch import Tensor
+
+_POWERS = torch.logspace(-1, 1, 101, dtype=torch.float64)
+# The prior on the power's logarithm. Without one, a few examples that are all right would call for certainty.
+_LOG_POWER_SPREAD = math.log(2)
+
+
+def _log_sharpened(probabilities: Tensor, power: Tensor) -> Tensor:
+    return (probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log() * power).log_softmax(-1)
+
+
+def sharpened(probabilities: Tensor, power: Tensor) -> Tensor:
+    """Probabilities (..., classes) raised to `power`, and made to add up to 1 again."""
+    return _log_sharpened(probabilities, power).exp()
+
+
+def best_power(probabilities: Tensor, labels: Tensor) -> float:
+    """The likeliest power, given probabilities (rows, classes) of examples that were not trained on."""
+    probabilities, labels = probabilities.cpu().double(), labels.cpu().long()[:, None]
+    log_likelihoods = torch.stack([_log_sharpened(probabilities, power).gather(1, labels).sum() for power in _POWERS])
+    log_priors = -(_POWERS.log() / _LOG_POWER_SPREAD).square() / 2
+    return _POWERS[(log_likelihoods + log_priors).argmax()].item()

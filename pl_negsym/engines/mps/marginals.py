@@ -1,0 +1,145 @@
+"""Marginal and conditional distributions of a matrix product state's bits.
+
+Sites are (states, n, D, 2, D). *Evidence* (states, rows, n, 2) weighs the two values of each bit: (1, 0) says that
+the bit is 0, and (1, 1) that nothing is known of it.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from pl_negsym.engines.limits import require_memory
+from pl_negsym.engines.mps.observables import carry
+from pl_negsym.randomness import current_generator
+
+_SCAN_MAX_BOND = 4  # a scan multiplies matrices of side D**2, which pays only while they are small
+_SCAN_MIN_SITES = 16  # fewer sites take fewer steps one by one
+_BEAMS = 32  # a chain forgets its early bits, so a few beginnings are enough
+_COPIES = 8  # of each environment, with its scratch and gradients
+
+
+def _edge(sites: Tensor, *shape: int) -> Tensor:
+    """The environment (*shape, D, D) at the end of a line."""
+    edge = sites.new_zeros(*shape, sites.shape[-1], sites.shape[-1])
+    edge[..., 0, 0] = 1
+    return edge
+
+
+def _mirrored(sites: Tensor) -> Tensor:
+    return sites.flip(-4).transpose(-3, -1)
+
+
+def _scan(first: Tensor, matrices: Tensor) -> Tensor:
+    """The row vector `first` (states, 1, 1, d) times the first 0, 1, ... n - 1 of `matrices`, in log(n) steps."""
+    n = matrices.shape[1]
+    if n == 1:
+        return first
+    if n % 2:
+        matrices = torch.cat([matrices, matrices[:, -1:]], 1)  # the last matrix is never used
+    even, odd = matrices.unflatten(1, (-1, 2)).unbind(2)
+    before_even = _scan(first, even @ odd)
+    return torch.stack([before_even, before_even @ even], 2).flatten(1, 2)[:, :n]
+
+
+def left_environments(sites: Tensor) -> Tensor:
+    """What lies to the left of each site: (states, n, D, D)."""
+    states, n, bond = sites.shape[:3]
+    edge = _edge(sites, states)
+    if bond <= _SCAN_MAX_BOND and n >= _SCAN_MIN_SITES:
+        transfers = (sites.conj()[:, :, :, None, :, :, None] * sites[:, :, None, :, :, None, :]).sum(4)
+        lefts = _scan(edge.view(states, 1, 1, -1), transfers.reshape(states, n, bond**2, bond**2))
+        return lefts.unflatten(-1, (bond, bond)).squeeze(2)
+    each = [edge]
+    for site in sites.unbind(1)[:-1]:
+        each.append(carry(each[-1], site, site))
+    return torch.stack(each, 1)
+
+
+def right_environments(sites: Tensor, is_canonical: bool) -> Tensor:
+    """What lies to the right of each site: (states, n, D, D)."""
+    if is_canonical:
+        return torch.eye(sites.shape[-1], dtype=sites.dtype, device=sites.device).expand(*sites.shape[:2], -1, -1)
+    return left_environments(_mirrored(sites)).flip(1)
+
+
+def windows(sites: Tensor, lefts: Tensor, rights: Tensor, width: int) -> Tensor:
+    """The tables (states, n - width + 1, 2**width) of each run of `width` neighbouring bits."""
+    states, n, bond = sites.shape[:3]
+    count = n - width + 1
+    require_memory(
+        _COPIES * states * count * bond**2 * sites.dtype.itemsize << width,
+        f"The marginals of {count:,} runs of {width} bits",
+        "Lower the depth.",
+    )
+    merged = sites[:, :count]
+    for offset in range(1, width):
+        product = merged.flatten(2, 3) @ sites[:, offset : offset + count].flatten(3)
+        merged = product.view(states, count, bond, -1, bond)
+    ket = (lefts[:, :count] @ merged.flatten(3)).view(states, count, -1, bond)
+    ket = (ket @ rights[:, width - 1 :].mT).view(merged.shape)
+    return (merged.conj() * ket).sum((2, 4)).real
+
+
+def _weighted_sweep(sites: Tensor, evidence: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """After each site, the environment (states, rows, D, D) and the factor that it has been divided by."""
+    states, rows, n, _ = evidence.shape
+    require_memory(
+        _COPIES * states * rows * n * sites.shape[-1] ** 2 * sites.dtype.itemsize,
+        f"Conditioning {rows:,} strings of {n:,} bits",
+        "Pass fewer strings at a time.",
+    )
+    environment = _edge(sites, states, rows)
+    for site, weights in zip(sites[:, None].unbind(2), evidence[:, :, :, None, :, None].unbind(2), strict=True):
+        environment = carry(environment, site * weights, site)
+        size = environment.detach().abs().amax((-2, -1), keepdim=True).clamp_min(torch.finfo(evidence.dtype).tiny)
+        environment = environment / size
+        yield environment, size
+
+
+def log_evidence(sites: Tensor, evidence: Tensor) -> Tensor:
+    """The log-probability (states, rows) of the evidence."""
+    environments, sizes = zip(*_weighted_sweep(sites, evidence), strict=True)
+    return environments[-1][..., 0, 0].real.clamp_min(0).log() + torch.cat(sizes, -1).log().sum((-2, -1))
+
+
+@torch.no_grad()
+def sample_given(sites: Tensor, evidence: Tensor, k: int) -> Tensor:
+    """Integer bits (states, rows, k, n), given each row's evidence, which must be possible."""
+    states, rows, n, _ = evidence.shape
+    require_memory(16 * states * rows * k * n, f"{states * rows * k:,} samples of {n:,} bits", "Draw fewer at a time.")
+    from_the_right = [environment for environment, _ in _weighted_sweep(_mirrored(sites), evidence.flip(2))]
+    rights = reversed([_edge(sites, states, rows), *from_the_right[:-1]])
+    uniforms = evidence.new_empty(n, states, rows, k).uniform_(generator=current_generator(sites.device))
+    state = _edge(sites, states, rows, k)[..., 0]
+    bits = []
+    for site, weights, right, uniform in zip(sites.unbind(1), evidence.unbind(2), rights, uniforms, strict=True):
+        options = (state @ site.flatten(2)[:, None]).view(states, rows, 2 * k, site.shape[-1])
+        chances = (options.conj() * (options @ right.mT)).sum(-1).real.clamp_min(0)
+        of_zero, of_one = (chances.view(states, rows, k, 2) * weights[:, :, None]).unbind(-1)
+        is_one = uniform * (of_zero + of_one) >= of_zero
+        if_zero, if_one = options.unflatten(2, (k, 2)).unbind(3)
+        state = torch.where(is_one[..., None], if_one, if_zero)
+        state = state / state.abs().amax(-1, keepdim=True)
+        bits.append(is_one)
+    return torch.stack(bits, -1).long()
+
+
+@torch.no_grad()
+def beam_search(sites: Tensor) -> Tensor:
+    """A likely string (states, n) of right-canonical sites: the best of the beginnings kept from site to site."""
+    states, _, bond = sites.shape[:3]
+    beams = _edge(sites, states, 1)[..., 0]
+    choices = []
+    for site in sites.unbind(1):
+        options = (beams @ site.flatten(2)).view(states, -1, bond)
+        sizes, chosen = torch.linalg.vector_norm(options, dim=-1).topk(min(_BEAMS, options.shape[1]))
+        beams = options.take_along_dim(chosen[..., None], 1) / sizes[:, :1, None]
+        choices.append(chosen)
+    beam = torch.zeros_like(choices[0][:, :1])
+    bits = []
+    for chosen in reversed(choices):
+        option = chosen.gather(1, beam)
+        bits.append(option % 2)
+        beam = option // 2
+    return torch.cat(bits[::-1], 1)

@@ -1,0 +1,62 @@
+"""The means of Z words, which are products of the spins 1 - 2 s at some sites, in a matrix product state."""
+
+import functools
+from collections import defaultdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.engines.mps.observables import Environments, WordMeans, carry
+
+ZWord = tuple[int, ...]  # its sites, in rising order
+
+
+class _PrefixSweep:
+    """One pass from left to right, with an environment for each beginning of a word that is still open.
+
+    Words that begin alike share that environment, so all pairs of n sites cost n**2 steps and not n**3.
+    """
+
+    def __init__(self, words: tuple[ZWord, ...], n_sites: int) -> None:
+        needed_until: dict[ZWord, int] = defaultdict(int, {(): n_sites})
+        ending_at: list[dict[ZWord, None]] = [{} for _ in range(n_sites)]
+        for word in words:
+            for length, site in enumerate(word):
+                needed_until[word[:length]] = max(needed_until[word[:length]], site)
+                ending_at[site][word[: length + 1]] = None
+        self._steps = []
+        places: dict[ZWord, int] = {(): 0}
+        for site, new in enumerate(ending_at):
+            kept = [prefix for prefix in places if needed_until[prefix] > site]
+            parents = [places[prefix] for prefix in kept] + [places[prefix[:-1]] for prefix in new]
+            signs = np.array([[1.0, 1.0]] * len(kept) + [[1.0, -1.0]] * len(new))
+            self._steps.append((indices(parents), Constant(signs[:, None, :, None]), len(kept)))
+            places = {prefix: place for place, prefix in enumerate([*kept, *new])}
+        numbers = {prefix: number for number, prefix in enumerate(prefix for new in ending_at for prefix in new)}
+        self._wanted = indices([numbers[word] for word in words])
+
+    def __call__(self, environments: Environments) -> Tensor:
+        sites = environments.sites
+        opened = environments.lefts[0][:, None]
+        means = []
+        for number, (site, (parents, signs, n_kept)) in enumerate(zip(sites.unbind(1), self._steps, strict=True)):
+            bra = site[:, None]
+            opened = carry(opened.index_select(1, parents.like(sites)), bra * signs.like(sites), bra)
+            means.append((opened[:, n_kept:] * environments.right_of(number)[:, None]).sum((-2, -1)).real)
+        return torch.cat(means, 1).index_select(1, self._wanted.like(sites))
+
+
+@functools.lru_cache(maxsize=16)
+def _plan(words: tuple[ZWord, ...], n_sites: int) -> WordMeans | _PrefixSweep:
+    """Whichever takes fewer steps. `WordMeans` walks once along each length of word."""
+    if sum({word[-1] - word[0] + 1 for word in words}) <= n_sites:
+        return WordMeans([dict.fromkeys(word, "Z") for word in words])
+    return _PrefixSweep(words, n_sites)
+
+
+def z_means(sites: Tensor, lefts: Tensor, rights: Tensor, words: tuple[ZWord, ...]) -> Tensor:
+    """The means (states, words) of words that are not empty."""
+    environments = Environments(sites, list(lefts.unbind(1)), list(rights.unbind(1))[::-1])
+    return _plan(words, sites.shape[1])(environments)

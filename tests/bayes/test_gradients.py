@@ -1,0 +1,200 @@
+"""The estimators that use a cost's gradient, the paper's route in blocks, and the choice among them all."""
+
+import pennylane as qp
+import pytest
+import torch
+from torch import nn
+from torch.distributions import Bernoulli
+
+from pl_negsym import BornMachine, MetaLearner, fit
+from pl_negsym.bayes import BayesianNetwork, BinaryMLP, BinaryNetwork, Estimator, FreeEnergy, Posterior, Trapezoid
+from pl_negsym.distributions import BitDistribution
+from pl_negsym.experiments import posterior
+from pl_negsym.nn.markov import MarkovChain
+from pl_negsym.nn.quantum import count_circuits
+from tests.born_oracles import assert_averages_to, born_probs, strings
+
+COUPLINGS = torch.randn(5, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+
+
+def quadratic(bits):
+    bits = bits.double()
+    return ((bits @ COUPLINGS) * bits).sum(-1) + bits @ COUPLINGS[0]
+
+
+def linear(bits):
+    return bits.double() @ COUPLINGS[1]
+
+
+def machine(block, **options):
+    born = BornMachine(5, block=block, dtype=torch.float64, **options)
+    torch.nn.init.normal_(born.weights, 0, 0.4)
+    born.weights.data[0] += torch.pi / 2
+    return born
+
+
+def exact_gradient(born, cost, beta, prior):
+    table = torch.ones(1, dtype=torch.float64)
+    for own in born.weights.split(born.block or 5, 1):
+        table = torch.kron(table, born_probs(own))
+    log_prior = 0 if prior is None else prior.log_prob(strings(5).double()).view(32, -1).sum(1).detach()
+    return torch.autograd.grad(table @ (cost(strings(5)) + beta * (table.log() - log_prior)), born.weights)[0]
+
+
+def gradients(energy, cost, runs):
+    weights = energy.born.weights.detach().expand(runs, -1, -1, -1).requires_grad_()
+    return torch.autograd.grad(energy.at(energy.distribution(weights), cost).sum(), weights)[0]
+
+
+class OnlySamplesAndScores:
+    def __init__(self):
+        self.sample, self.log_prob = (chain := MarkovChain(5).double()).sample, chain.log_prob
+
+
+PRIORS = {
+    "uniform": lambda: None,
+    "Bernoulli": lambda: Bernoulli(torch.linspace(0.2, 0.7, 5, dtype=torch.float64)),
+    "blocks": lambda: machine(2),
+    "opaque": OnlySamplesAndScores,
+}
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("block", [1, 2, 3, None])
+def test_the_trapezoid_is_unbiased_for_a_quadratic_cost(block, prior):
+    born, prior = machine(block), PRIORS[prior]()
+    energy = FreeEnergy(born, beta=0.7, prior=prior, estimator="trapezoid", samples=1)
+    assert_averages_to(gradients(energy, quadratic, 30_000), exact_gradient(born, quadratic, 0.7, prior))
+
+
+def test_straight_through_is_exact_for_a_linear_cost_alone():
+    born = machine(3)
+    energy = FreeEnergy(born, estimator="straight-through")
+    torch.testing.assert_close(gradients(energy, linear, 1)[0], exact_gradient(born, linear, 1.0, None))
+    expected = exact_gradient(born, quadratic, 1.0, None)
+    assert (gradients(energy, quadratic, 5000).mean(0) - expected).norm() > 0.1 * expected.norm()
+
+
+def test_the_trapezoid_learns_most_of_what_correlations_gain():
+    found = posterior.correlated_free_energies(steps=400, seed=0)
+    assert posterior.share_of_gain(found, "trapezoid") > 0.8 > posterior.share_of_gain(found, "straight-through")
+
+
+@pytest.mark.parametrize(("block", "shots"), [(2, 400), (3, 6)])
+def test_shots_shift_one_block_at_a_time(block, shots):
+    born = machine(block, shots=shots)
+    assert_averages_to(gradients(FreeEnergy(born, beta=0), quadratic, 3000), exact_gradient(born, quadratic, 0.0, None))
+
+
+@pytest.mark.parametrize(("prior", "block"), [("Bernoulli", 2), ("opaque", None)])
+def test_the_papers_route_works_in_blocks_on_a_small_device(prior, block):
+    born, prior = machine(2, shots=6000, backend=qp.device("lightning.qubit", wires=2, seed=0)), PRIORS[prior]()
+    energy = FreeEnergy(born, beta=0.7, prior=prior, samples=6000, discriminator_steps=80)
+    assert energy.discriminator.block == block
+    (gradient,) = torch.autograd.grad(energy(linear), born.weights)
+    torch.testing.assert_close(gradient, exact_gradient(born, linear, 0.7, prior), atol=0.08, rtol=0)
+    circuits = count_circuits(energy, lambda twin: twin(linear).backward()).circuits
+    assert circuits == 2 * born.weights.numel() + 3 * 3  # two for each angle, and three for each block
+
+
+class Step(nn.Module):
+    def forward(self, x):
+        return x.sign()
+
+
+def stepped(width):
+    return BinaryNetwork(nn.Sequential(nn.Linear(4, width), Step(), nn.Linear(width, 1)), nn.Linear)
+
+
+@pytest.mark.parametrize(
+    ("build", "rows", "expected"),
+    [
+        (lambda: BayesianNetwork(BinaryMLP([4, 2]), n_examples=9), 5000, "exact"),
+        (lambda: BayesianNetwork(BinaryMLP([4, 3]), n_examples=9), 10, "exact"),
+        (lambda: BayesianNetwork(BinaryMLP([4, 4]), n_examples=9), 2000, "trapezoid"),
+        (lambda: BayesianNetwork(BinaryMLP([4, 50]), n_examples=9), 10, "trapezoid"),
+        (lambda: BayesianNetwork(BinaryMLP([4, 50]), BornMachine(200), n_examples=9), 10, "straight-through"),
+        (lambda: BayesianNetwork(stepped(9), n_examples=9), 10, "score"),
+    ],
+)
+def test_auto_chooses_by_cost(build, rows, expected):
+    model, x = build(), torch.randn(rows, 4)
+    model.objective(x, model.network(torch.zeros(1, model.network.n_weights), x)[0].detach() + 1)
+    assert model.energy.estimator == expected
+
+
+def test_auto_measures_a_plain_function():
+    energy, wide = FreeEnergy(BornMachine(14)), torch.randn(14, 5000)
+    energy(lambda bits: bits.sum(-1))
+    assert energy.estimator == "exact"
+    energy(lambda bits: (bits.float() @ wide).tanh().sum(-1))
+    assert energy.estimator == "score"
+
+
+def test_a_cost_without_a_gradient_is_never_silently_ignored():
+    x, y = torch.randn(8, 4), torch.randn(8, 1)
+    for model in (
+        BayesianNetwork(stepped(500), n_examples=8),
+        BayesianNetwork(stepped(9), n_examples=8, estimator="trapezoid"),
+    ):
+        with pytest.raises(ValueError, match=r"bayes\.Sign"):
+            model.objective(x, y)
+    energy = FreeEnergy(BornMachine(3), estimator="trapezoid")
+    with pytest.raises(ValueError, match="a table has none"):
+        energy(torch.zeros(8))
+    with pytest.raises(ValueError, match="no gradient with respect to the bits"):
+        energy(lambda bits: (bits[..., 0] != bits[..., 1]).float())
+
+
+class Logits(nn.Module):
+    def __init__(self, n):
+        super().__init__()
+        self.weights = nn.Parameter(torch.zeros(n))
+
+    def distribution(self, weights=None):
+        return Bernoulli(logits=self.weights if weights is None else weights)
+
+
+class Coins(BitDistribution):
+    def __init__(self, logits):
+        super().__init__(logits.shape[:-1], logits.shape[-1], logits)
+        self.coins = Bernoulli(logits=logits[..., None, :])
+
+    def draw(self, k):
+        return self.coins.sample((k,)).squeeze(-2).movedim(0, -2).long()
+
+    def score(self, bits):
+        return self.coins.log_prob(bits.float()).sum(-1)
+
+
+class OwnDistribution(Logits):
+    def distribution(self, weights=None):
+        return Coins(self.weights if weights is None else weights)
+
+
+@pytest.mark.parametrize("kind", [Logits, OwnDistribution])
+@pytest.mark.parametrize("estimator", ["auto", "score", "trapezoid", Trapezoid(3)])
+def test_a_posterior_of_ones_own(kind, estimator):
+    x, signs = torch.eye(3).repeat(20, 1), torch.tensor([1.0, -1.0, 1.0])
+    network = BinaryMLP([3, 1], scale=1.0)
+    assert isinstance(kind(3), Posterior)
+    model = BayesianNetwork(network, kind(3), n_examples=60, estimator=estimator)
+    fit(model, (x, x @ signs), epochs=60, progress=False)
+    assert torch.equal(model.to_module()[0].weight[0], signs)
+    learner = MetaLearner(network, kind(3), step_size=2.0, estimator=estimator)
+    assert torch.equal(learner.adapt(x, x @ signs)(torch.eye(3)).sign().flatten(), signs)
+
+
+def test_an_estimator_of_ones_own():
+    class Mode(Estimator):
+        def expectation(self, q, cost):
+            return q.evaluate(cost, q.mode[None])[0]
+
+    born = machine(None)
+    q = born.distribution()
+    expected = linear(q.mode) + 5 * torch.tensor(2.0).log() - q.entropy()
+    torch.testing.assert_close(FreeEnergy(born, estimator=Mode())(linear), expected)
+    with pytest.raises(ValueError, match="samples would do nothing"):
+        FreeEnergy(born, estimator=Mode(), samples=3)
+    with pytest.raises(TypeError, match="a method"):
+        FreeEnergy(nn.Linear(2, 2))
