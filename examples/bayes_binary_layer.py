@@ -10,8 +10,8 @@ from pl_negsym.data import load_mnist
 torch.manual_seed(0)
 train, test = load_mnist((3, 6))
 module = nn.Sequential(nn.Linear(784, 32), nn.Tanh(), nn.Linear(32, 1))
-model = BayesianNetwork(BinaryNetwork(module, ["2"], likelihood="bernoulli"), n_examples=len(train.y), samples=64)
-fit(model, train, epochs=3, batch_size=256, lr=0.03, schedule="cosine", progress=False)
+model = BayesianNetwork(BinaryNetwork(module, ["2"], likelihood="bernoulli"), n_examples=len(train.y))
+fit(model, train, epochs=3, schedule="cosine", progress=False)
 
 mean, std = model.predict(test.x)
 right = (mean[:, 0] > 0.5) == (test.y > 0)

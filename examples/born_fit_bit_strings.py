@@ -11,6 +11,6 @@ train, test = bits[:1000], bits[1000:]
 
 for depth in (0, 1):
     born = BornMachine(200, depth)
-    fit(born, train, epochs=8, batch_size=100, lr=0.1, schedule="cosine", progress=False)
+    fit(born, train, progress=False)
     sample = "".join(map(str, born.sample(1)[0, :50].tolist()))
     print(f"depth {depth}: {-born.log_prob(test).mean().item() / 200:.3f} nats a bit; a sample starts {sample}")

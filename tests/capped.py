@@ -12,7 +12,8 @@ from pathlib import Path
 import pennylane as qp
 import torch
 
-from pl_negsym import QNN, BornMachine, Noise, audit
+from pl_negsym import QNN, BornMachine, Noise, audit, fit
+from pl_negsym.bayes import BayesianNetwork, BinaryMLP
 from pl_negsym.engines.limits import SizeError, memory_limit
 from tests.benchmarks import peers
 
@@ -54,6 +55,17 @@ def born_depth(depth):
     born.log_prob(born.sample(4)).sum().backward()
 
 
+def binary_step(millions):
+    model = BayesianNetwork(BinaryMLP([1000, int(1000 * millions), 2]), n_examples=8)
+    fit(model, (torch.rand(8, 1000), torch.rand(8, 2)), epochs=2, progress=False)
+
+
+def completions(rows):
+    born, bits = BornMachine(100, 4), torch.zeros(rows, 100)
+    born.log_prob(bits, known=torch.arange(100) < 50).sum().backward()
+    born.sample(given=bits, known=torch.arange(100) < 50)
+
+
 def state_vector(backend):
     return lambda width: QNN(width, layers="ZZ", backend=backend)(torch.rand(width)).backward()
 
@@ -81,6 +93,8 @@ LIMITS = {
     "probs": ("wires in probs, on a chain of 2 layers", range(8, 99), lambda n: chain_layers(2, n)),
     "table": ("BornMachine qubits for probs", range(16, 99), lambda n: BornMachine(n, 2).probs()[0].backward()),
     "depth": ("BornMachine depth at 1,000 qubits", range(1, 99), born_depth),
+    "weights": ("millions of binary weights", [2**k / 8 for k in range(30)], binary_step),
+    "given": ("strings of 100 bits to complete, at depth 4", [2**k for k in range(6, 30)], completions),
     "audit": ("qubits in an audit of XX-ZZ", [2**k for k in range(8, 30)], lambda n: audit(QNN(n))),
 }
 

@@ -169,3 +169,13 @@ def test_only_its_like_replaces_a_full_run():
 def test_a_path_that_cannot_be_written_is_found_first(tmp_path, line):
     (tmp_path / "file").touch()
     assert re.fullmatch("Error: .*Could not write .*\n", run(line, status=1))
+
+
+@pytest.mark.parametrize(("options", "long"), [("", 0), ("--all", 3), ("--quick", 3), ("--only omniglot", 1)])
+def test_the_long_experiments_run_only_when_asked_for(options, long, monkeypatch):
+    asked = []
+    monkeypatch.setattr("pl_negsym.experiments.report.reproduce", lambda names, *_: asked.extend(names))
+    run(f"reproduce {options}")
+    assert len({"deep-bnn", "deep-meta", "omniglot"} & set(asked)) == long
+    assert ("meta" in asked) == ("--only" not in options)
+    assert "not both" in run("reproduce --all --only meta", status=2)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.nn.binary import BinaryNetwork, Features
+from pl_negsym.tensors import check_values
 
 
 class Prediction(NamedTuple):
@@ -26,6 +27,11 @@ class Members(NamedTuple):
     shares: Tensor
 
 
+def _check_finite(means: Tensor) -> None:
+    if not means.isfinite().all():
+        raise ValueError("The network's output is not finite. Look for NaN or infinity in x.")
+
+
 def _root(variance: Tensor) -> Tensor:
     """A square root whose gradient at 0 is 0."""
     is_positive = variance > 0
@@ -38,7 +44,7 @@ def moments(network: BinaryNetwork, features: Features, ensemble: Iterable[Membe
     centre = None
     first = second = torch.zeros(())
     for bits, shares in ensemble:
-        values = network.observations.predicted(network.outputs(bits, features))
+        values = network.predicted(network.outputs(bits, features))
         shape = values.shape[:axis] + values.shape[axis + 1 :]
         values = values.flatten(axis + 1)
         if centre is None:  # moments about one member, so that the variance does not cancel
@@ -48,4 +54,5 @@ def moments(network: BinaryNetwork, features: Features, ensemble: Iterable[Membe
         first = first + shares @ values
         second = second + shares @ values.square()
     assert centre is not None
+    check_values(first, _check_finite)
     return Prediction((centre + first).view(shape), _root(second - first.square()).view(shape))

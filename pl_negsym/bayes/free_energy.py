@@ -115,6 +115,10 @@ class FreeEnergy(nn.Module):
         return name if name == Adversarial.name else self._last_choice or name
 
     @property
+    def insists_on_exact(self) -> bool:
+        return self._wanted == Exact.name or isinstance(self._wanted, Exact)
+
+    @property
     def is_learning(self) -> bool:
         """Whether a call may train the discriminator. One that only scores works on a copy."""
         return self.training and torch.is_grad_enabled()
@@ -145,7 +149,10 @@ class FreeEnergy(nn.Module):
         samples = self.samples or USUAL_SAMPLES
         if kind is Adversarial:
             return Adversarial(self._discriminator(q), samples, self.discriminator_steps, self.discriminator_lr)
-        return ScoreFunction(samples if cost is not None else USUAL_SAMPLES) if kind is ScoreFunction else Exact()
+        if kind is Exact:
+            return Exact()
+        # Before any cost is known, "auto" may yet take an estimator for which one sample is enough.
+        return ScoreFunction() if cost is None and self._wanted == "auto" else ScoreFunction(samples)
 
     def _discriminator(self, q: BitDistribution) -> Discriminator:
         if self.discriminator is None:

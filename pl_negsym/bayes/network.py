@@ -39,6 +39,7 @@ _EXAMPLES_A_WEIGHT = 10
 _ANGLE_RATE = 0.2  # the angles must settle sooner than the scales can shrink
 _LOG_SIGMA_RATE = 0.1  # the targets may be of any size, and until sigma fits them the KL term has no say
 _CALIBRATION_ROWS = 5000
+_ROUGH_ENSEMBLE = 16
 _PIECE_BYTES = 2**25
 
 
@@ -96,7 +97,7 @@ class BayesianModel(nn.Module):
         observations = self.network.observations
         if not observations.classifies:
             raise ValueError("Only a classifier can be calibrated: the likelihood must be bernoulli or categorical.")
-        before = self.sharpness.item()
+        power = self.sharpness.item()  # which stays if the data are refused
         probabilities, labels = [], []
         try:
             self.sharpness.fill_(1.0)
@@ -104,9 +105,9 @@ class BayesianModel(nn.Module):
                 predicted = observations.by_class(self(*inputs))
                 probabilities.append(predicted.flatten(0, -2))
                 labels.append(observations.labels(as_real_tensor(y, "y")))
-            before = best_power(torch.cat(probabilities), torch.cat(labels))
+            power = best_power(torch.cat(probabilities), torch.cat(labels))
         finally:
-            self.sharpness.fill_(before)
+            self.sharpness.fill_(power)
 
     def calibrate(self, *data: Any) -> None:
         """Make a classifier's confidence match its accuracy on examples that it was not trained on.
@@ -192,6 +193,7 @@ class BayesianNetwork(BayesianModel):
             epochs=20,
             steps=2000,
             batch_size=128,
+            scoring_size=1024,
             rates=rates,
             schedule="cosine",
             beta2=0.99,  # gradients fall by orders of magnitude while the scales settle
@@ -236,9 +238,8 @@ class BayesianNetwork(BayesianModel):
     def _sums_exactly(self, q: BitDistribution, numbers: int) -> bool:
         if q.shots or q.n > EXACT_MAX_BITS:
             return False
-        wanted = self.energy.architecture()["estimator"]
         is_cheap = q.n <= _ONE_CHAIN_MAX_BITS and numbers << q.n <= _WHOLE_ENSEMBLE_NUMBERS
-        return wanted == "exact" or q.n <= _WHOLE_ENSEMBLE_BITS or is_cheap
+        return self.energy.insists_on_exact or q.n <= _WHOLE_ENSEMBLE_BITS or is_cheap
 
     def _usual_samples(self, q: BitDistribution) -> int:
         return max(self.energy.samples or 0, _LARGE_ENSEMBLE if q.n > _LARGE_NETWORK else USUAL_SAMPLES)
@@ -263,11 +264,9 @@ class BayesianNetwork(BayesianModel):
             samples = check_count("samples", samples, 1)
         with torch.no_grad():
             q = self.distribution()
-        with (
-            torch.set_grad_enabled(x.requires_grad and torch.is_grad_enabled()),
-            evaluation_mode(self.network),
-            nullcontext() if seed is None else seeded(seed),
-        ):
+        wants_gradient = x.requires_grad and torch.is_grad_enabled()
+        randomness = nullcontext() if seed is None else seeded(seed)
+        with torch.set_grad_enabled(wants_gradient), evaluation_mode(self.network), randomness:
             features = self.network.features(x, has_tasks=bool(q.batch_shape))
             prediction = moments(self.network, features, self._ensemble(q, features, samples, bits))
             if self.sharpness == 1:
@@ -279,6 +278,10 @@ class BayesianNetwork(BayesianModel):
     def forward(self, x: Any) -> Tensor:
         """The ensemble's mean."""
         return self.predict(x).mean
+
+    def rough_output(self, x: Any) -> Tensor:
+        """The mean of a small ensemble, which is enough for `fit` to follow the accuracy from epoch to epoch."""
+        return self.predict(x, _ROUGH_ENSEMBLE).mean
 
     def sample(self, k: int | Sequence[int] = 1) -> Tensor:
         """Weights as bits (k, [tasks,] n_weights)."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.bayes.demand import Demand, NumberCounter
-from pl_negsym.engines.limits import by_rows
+from pl_negsym.engines.limits import by_rows, can_branch
 from pl_negsym.nn.binary import BinaryNetwork, Features, check_examples
 from pl_negsym.randomness import seeded
 from pl_negsym.training.modes import evaluation_mode
@@ -23,7 +23,7 @@ class _Trial(NamedTuple):
     """What one pass through a network has shown."""
 
     numbers_an_example: int
-    is_smooth: bool
+    is_smooth: bool | None
 
 
 # By the shape of an example, and whether the pass went on through the likelihood.
@@ -74,10 +74,11 @@ def demand_on(network: BinaryNetwork, features: Features, y: Tensor | None = Non
     rows, *shape = features.values.shape[features.has_tasks :]
     trials = _trials.setdefault(network, {})
     key = (*shape, y is None)
-    if key not in trials:
+    if key not in trials and can_branch():
         trials[key] = _try(network, features, y)
-    numbers = rows * trials[key].numbers_an_example + _NUMBERS_A_WEIGHT * network.n_weights
-    return Demand(numbers, trials[key].is_smooth, _BATCH_NORM_SAMPLES if network.pools_samples(features) else 1)
+    trial = trials.get(key, _Trial(network.n_weights, is_smooth=None))  # under `torch.func`, none can be made
+    numbers = rows * trial.numbers_an_example + _NUMBERS_A_WEIGHT * network.n_weights
+    return Demand(numbers, trial.is_smooth, _BATCH_NORM_SAMPLES if network.pools_samples(features) else 1)
 
 
 def bytes_a_sample(features: Features, demand: Demand) -> int:

@@ -58,7 +58,10 @@ class Ansatz(NamedTuple):
 
     def route(self, circuit: Circuit, wires: tuple[int, ...], dtype: torch.dtype, workload: Workload) -> Route:
         job = Job(circuit, (Distribution(wires),), dtype, workload, self.backend.engine_options)
-        return choose_route(job, subject=f"A Born machine of {self.n_bits:,} qubits")
+        subject = f"A Born machine of {self.n_bits:,} qubits"
+        if workload.rows > 1:
+            subject = f"A batch of {workload.rows:,} Born machines, or blocks, of {self.n_bits:,} qubits"
+        return choose_route(job, subject=subject)
 
     def _as_plain_data(self, weights: Tensor) -> tuple[Circuit, tuple[int, ...], Parameters] | None:
         """The circuit, its wire for each bit, and its parameters. `None` if only a QNode can run it."""

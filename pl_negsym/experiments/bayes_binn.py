@@ -15,12 +15,14 @@ _GUARD = 1e-10  # the authors add this above and below the fraction in `_update`
 class Settings(NamedTuple):
     """The rate, the relaxation's temperature, and the size of the natural parameters at the start.
 
-    On validation rows, a temperature this near zero did better than 0.1 or 1.
+    On validation rows, a temperature this near zero did better than 0.1 or 1. Its authors put a batch norm after
+    each layer, and on some data it learns badly without one.
     """
 
     rate: float
     temperature: float = 1e-10
     start: float = 10.0
+    wants_batch_norm: bool = False
 
 
 class BayesBiNN(nn.Module):

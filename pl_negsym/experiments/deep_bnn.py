@@ -69,7 +69,7 @@ def _problems(context: Context) -> list[Problem]:
     long_run = {"epochs": context.pick(45, 1), "batch_size": 256, "schedule": "cosine"}
     return [
         Problem("Two moons, 2-64-2", moons, 64, 0.0, 5, Settings(rate=1e-5), {}, brief),
-        Problem("Small digits, 64-64-10", small_digits, 64, 0.0, 5, Settings(rate=1e-3), {}, brief),
+        Problem("Small digits, 64-64-10", small_digits, 64, 0.0, 5, Settings(1e-4, wants_batch_norm=True), {}, brief),
         Problem("MNIST, 784-256-10", lambda _: mnist, 256, 0.2, 1, Settings(rate=1e-3), {"beta": 0.005}, long_run),
     ]
 
@@ -87,7 +87,9 @@ def train_bayes_binn(network: BinaryNetwork, train: Split, problem: Problem) -> 
 
 def _trained(learner: str, problem: Problem, train: Split) -> BayesianNetwork:
     hidden, output = nn.Linear(train.x.shape[1], problem.hidden), nn.Linear(problem.hidden, int(train.y.max()) + 1)
-    module = nn.Sequential(nn.Dropout(problem.dropout), hidden, nn.ReLU(), output)
+    has_norm = learner == _BAYES_BINN and problem.baseline.wants_batch_norm
+    norm = nn.BatchNorm1d(problem.hidden) if has_norm else nn.Identity()
+    module = nn.Sequential(nn.Dropout(problem.dropout), hidden, norm, nn.ReLU(), output)
     network = BinaryNetwork(module, nn.Linear, likelihood="categorical")  # a `BinaryMLP` with dropout
     if learner == _BAYES_BINN:
         return train_bayes_binn(network, train, problem)
@@ -116,9 +118,10 @@ def run(context: Context) -> Result:
     result = Result("Deep binary networks")
     result.text(
         "Every weight is binary, with real biases and a learned scale for each layer. The two small problems take the "
-        "default settings, whose time includes calibration on a second run. BayesBiNN is not calibrated. MNIST is in "
-        "bits, with dropout of 0.2 on them. Each learner gets the same network, batches and steps. Scores are of the "
-        f"ensemble's mean on the test set, and the calibration error is the expected one over {BINS} bins."
+        "default settings, whose time includes calibration on a second run. MNIST is in bits, with dropout of 0.2 on "
+        "them. Each learner gets the same network, batches and steps, except that BayesBiNN is not calibrated, and on "
+        "the small digits needs a batch norm. Scores are of the ensemble's mean on the test set, and the calibration "
+        f"error is the expected one over {BINS} bins."
     )
     problems = _problems(context)
     axes = result.figure("deep-bnn", "Calibration on the test sets, pooled over seeds", columns=len(problems))

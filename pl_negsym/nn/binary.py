@@ -1,6 +1,7 @@
 """Networks whose chosen weights are +-1, evaluated for many weight vectors and tasks at once."""
 
 import copy
+import itertools
 import math
 import threading
 from collections.abc import Mapping, Sequence
@@ -14,54 +15,10 @@ from pl_negsym.distributions.strings import check_bits
 from pl_negsym.engines.limits import can_branch
 from pl_negsym.nn import many_weights
 from pl_negsym.nn.likelihoods import LogLikelihood, find_likelihood
+from pl_negsym.nn.parameter_names import Choice, choose_parameters, places_of
 
-Choice = str | type[nn.Module]  # of parameters: one's own name, a layer's name, or a kind of layer
-
+_KNOWN_LAYERS = ("torch.nn.", "pl_negsym.")
 _swapping_weights = threading.RLock()  # the weights are put into the module itself while it runs
-
-
-def _weights_of(layer: nn.Module, path: str) -> list[str]:
-    """A layer's `weight` or, if it has none of that name, all its matrices, as a recurrent layer has."""
-    parameters = dict(layer.named_parameters(path, remove_duplicate=False))
-    usual = f"{path}.weight".removeprefix(".")
-    return [usual] if usual in parameters else [name for name, value in parameters.items() if value.ndim > 1]
-
-
-def _choose(module: nn.Module, choices: Choice | Sequence[Choice] | None) -> list[str]:
-    """The parameters that `choices` mean, each under its first name."""
-    first_names = {id(parameter): name for name, parameter in module.named_parameters()}
-    known = {name: first_names[id(parameter)] for name, parameter in module.named_parameters(remove_duplicate=False)}
-    layers = dict(module.named_modules(remove_duplicate=False))
-
-    def meant_by(choice: Choice) -> list[str]:
-        if isinstance(choice, type):
-            paths = [path for path, layer in layers.items() if isinstance(layer, choice)]
-        elif str(choice) in known:
-            return [str(choice)]
-        else:
-            paths = [path for path in layers if path == str(choice)]
-        return [name for path in paths for name in _weights_of(layers[path], path)]
-
-    if choices is None:
-        # A batch norm's two vectors are the real scales and biases that binary layers need beside them.
-        norms = [layer for layer in layers.values() if isinstance(layer, _BatchNorm)]
-        real = {id(parameter) for layer in norms for parameter in layer.parameters()}
-        choices = [name for name, parameter in module.named_parameters() if id(parameter) not in real]
-    chosen = [meant_by(choice) for choice in ([choices] if isinstance(choices, str | type) else choices)]
-    if not chosen or not all(chosen):
-        raise ValueError(f"binary must name layers or parameters among {list(known)}, but it is {choices!r}.")
-    return list(dict.fromkeys(known[name] for names in chosen for name in names))
-
-
-def _places(module: nn.Module, name: str) -> list[tuple[str, str]]:
-    """The path of each layer that holds a parameter, and its name there. A layer that is applied twice counts once."""
-    parameter = module.get_parameter(name)
-    return [
-        (path, leaf)
-        for path, layer in module.named_modules()
-        for leaf, own in layer.named_parameters(recurse=False, remove_duplicate=False)
-        if own is parameter
-    ]
 
 
 class _RequireWeight:
@@ -135,11 +92,11 @@ class BinaryNetwork(nn.Module):
         self.likelihood = likelihood
         self.observations = find_likelihood(likelihood)
         self.module = copy.deepcopy(module)
-        self.shapes = {name: module.get_parameter(name).shape for name in _choose(module, binary)}
+        self.shapes = {name: module.get_parameter(name).shape for name in choose_parameters(module, binary)}
         self.n_weights = sum(shape.numel() for shape in self.shapes.values())
         self._first_scales = self._read_scales(module, scale)
         self._given_sigma = None if sigma is None else float(sigma)
-        self._places = {name: _places(module, name) for name in self.shapes}
+        self._places = {name: places_of(module, name) for name in self.shapes}
         self._takes_vmap = True  # until it has been seen to fail
 
         like = module.get_parameter(next(iter(self.shapes))).detach().new_empty(0)
@@ -148,7 +105,7 @@ class BinaryNetwork(nn.Module):
         learns_sigma = learns_scale and sigma is None and likelihood == "gaussian"
         self.register_parameter("log_gains", nn.Parameter(like.new_zeros(len(self.shapes))) if learns_scale else None)
         self.register_parameter("log_sigma", nn.Parameter(like.new_zeros(())) if learns_sigma else None)
-        for path, leaf in (place for places in self._places.values() for place in places):
+        for path, leaf in itertools.chain(*self._places.values()):
             layer = self.module.get_submodule(path)
             delattr(layer, leaf)
             setattr(layer, leaf, None)
@@ -156,7 +113,7 @@ class BinaryNetwork(nn.Module):
 
     def _read_scales(self, module: nn.Module, scale: float | Mapping[str, float] | None) -> list[float]:
         if isinstance(scale, Mapping):
-            given = {name: size for choice, size in scale.items() for name in _choose(module, choice)}
+            given = {name: size for choice, size in scale.items() for name in choose_parameters(module, choice)}
             if real := sorted(given.keys() - self.shapes.keys()):
                 raise ValueError(f"scale names {real}, which are not binary. Add them to binary, or leave them out.")
         else:
@@ -220,7 +177,7 @@ class BinaryNetwork(nn.Module):
 
     def features(self, x: Tensor, has_tasks: bool) -> Features:
         """As much of the network's work on examples ([T,] N, ...) as no bit can change, to be done only once."""
-        is_index = not x.is_floating_point() and x.dtype != torch.bool and self._has_embedding()
+        is_index = not x.is_floating_point() and x.dtype != torch.bool and self._may_take_indices()
         x = x.to(self.like.device) if is_index else x.to(self.like)
         found = Features(x, 0, has_tasks)
         values = x.flatten(0, 1) if has_tasks else x
@@ -231,7 +188,7 @@ class BinaryNetwork(nn.Module):
                 found = Features(values.unflatten(0, x.shape[:2]) if has_tasks else values, count, has_tasks)
         return found
 
-    def _has_embedding(self) -> bool:
+    def _may_take_indices(self) -> bool:
         """Whether integer inputs may be indices. Only torch's own layers are known to take none."""
         return any(
             isinstance(layer, nn.Embedding | nn.EmbeddingBag) or not type(layer).__module__.startswith(_KNOWN_LAYERS)
@@ -268,6 +225,12 @@ class BinaryNetwork(nn.Module):
             return values
 
         outputs = self._call_for_each(call, self._weights(bits), features)
+        rows = features.values.shape[features.has_tasks :][:1]
+        if outputs.shape[bits.ndim - 1 :][:1] != rows:
+            raise ValueError(
+                f"The module must map (examples, ...) to (examples, outputs), but from {rows.numel()} examples it gave "
+                f"the shape {tuple(outputs.shape[bits.ndim - 1 :])}. For one example, pass x[None]."
+            )
         return outputs if outputs.ndim > bits.ndim else outputs[..., None]
 
     def _call_for_each(self, call: many_weights.Call, weights: list[Tensor], features: Features) -> Tensor:
@@ -290,6 +253,10 @@ class BinaryNetwork(nn.Module):
         For T tasks, x is (T, N, ...), and bits is (T, K, n_weights), or (1, K, n_weights) for all alike.
         """
         return self.outputs(bits, self.features(x, bits.ndim == 3))
+
+    def predicted(self, outputs: Tensor) -> Tensor:
+        """What an ensemble averages: probabilities for a classifier, else the outputs themselves."""
+        return self.observations.predicted(outputs)
 
     def log_likelihood_of(self, outputs: Tensor, y: Tensor, has_tasks: bool) -> Tensor:
         """log p(y | outputs), summed over the examples: ([T,] K). `y` is ([T,] N, ...)."""
@@ -328,15 +295,10 @@ class BinaryNetwork(nn.Module):
 
     def adapt_state(self, state: dict[str, Tensor], prefix: str) -> None:
         """Format version 1 kept zeros in place of each binary parameter."""
-        for name, _ in self.module.named_modules(remove_duplicate=False):
-            layer = self.module.get_submodule(name)
-            for path, leaf in (place for places in self._places.values() for place in places):
-                key = ".".join(filter(None, [f"{prefix}module", name, leaf]))
-                if layer is self.module.get_submodule(path) and key in state:
-                    state[f"{prefix}like"] = state.pop(key).new_empty(0)
-
-
-_KNOWN_LAYERS = ("torch.nn.", "pl_negsym.")
+        for name, layer in self.module.named_modules(prefix=f"{prefix}module", remove_duplicate=False):
+            for path, leaf in itertools.chain(*self._places.values()):
+                if layer is self.module.get_submodule(path) and f"{name}.{leaf}" in state:
+                    state[f"{prefix}like"] = state.pop(f"{name}.{leaf}").new_empty(0)
 
 
 def check_examples(x: Tensor, y: Tensor, has_tasks: bool) -> None:

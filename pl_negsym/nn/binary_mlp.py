@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.checks import check_count
-from pl_negsym.nn.binary import BinaryNetwork
+from pl_negsym.nn.binary import BinaryNetwork, Features
 from pl_negsym.nn.likelihoods import LogLikelihood
 
 
@@ -68,7 +68,16 @@ class BinaryMLP(BinaryNetwork):
         module = nn.Sequential(*layers[:-1])
         names = [str(2 * index) for index in chosen]
         super().__init__(module, names, scale=scale, learn_scale=affine, likelihood=likelihood, sigma=sigma)
+        self.sizes = sizes
         self._arguments = {"sizes": sizes, "binary": chosen, "activation": activation, "scale": scale}
+
+    def features(self, x: Tensor, has_tasks: bool) -> Features:
+        if x.ndim < 2 + has_tasks or x.shape[-1] != self.sizes[0]:
+            raise ValueError(
+                f"x must have shape ({'tasks, ' * has_tasks}examples, {self.sizes[0]}), but it has {tuple(x.shape)}. "
+                "For one example, pass x[None]."
+            )
+        return super().features(x, has_tasks)
 
     def become_as_in_version_1(self) -> None:
         """Become the network of `affine=False`."""

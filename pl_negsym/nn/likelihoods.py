@@ -99,16 +99,26 @@ class Bernoulli(Likelihood):
         return (y.flatten() > 0).long()
 
 
+def _check_logits(outputs: Tensor) -> None:
+    if outputs.shape[-1] < 2:
+        raise ValueError(
+            "The categorical likelihood needs a logit for each class, but the network gives one for each example. "
+            "Put the examples on the first axis of x, or for one logit use likelihood='bernoulli'."
+        )
+
+
 class Categorical(Likelihood):
     classifies = True
 
     def summed(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
+        _check_logits(outputs)
         y = _flat_targets(y, axis, outputs.shape[axis:-1], "categorical")
         _check_labels(y, 0, outputs.shape[-1], "categorical")
         logs = outputs.log_softmax(-1).flatten(axis, -2)
         return logs.gather(-1, y.long().expand(logs.shape[:-1])[..., None]).sum((-2, -1))
 
     def predicted(self, outputs: Tensor) -> Tensor:
+        _check_logits(outputs)
         return outputs.softmax(-1)
 
 

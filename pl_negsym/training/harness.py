@@ -42,6 +42,15 @@ def _make_optimizer(
     return torch.optim.Adam(groups, betas=(0.9, plan.beta2), fused=all(p.is_floating_point() for p in parameters))
 
 
+def _make_stepper(
+    task: Task, optimizer: Optimizer, schedule: str | Schedule | None, clip: float | None, plan: Plan
+) -> Stepper:
+    schedule = schedule or plan.schedule
+    if isinstance(schedule, str):
+        schedule = _SCHEDULES[schedule]
+    return Stepper(task, optimizer, schedule, plan.clip if clip is None else float(clip), plan.step_factors)
+
+
 def _train(run: Run, checkpoint: Checkpoint | None, progress: bool) -> None:
     steps = len(run.batches)
     with ExitStack() as stack:
@@ -144,37 +153,34 @@ def fit(
 
     task = Task(model, loss, objective, metrics, distributed)
     batches = task.batches(data, batch_size)
+    held_out = {name: task.held_out(rows, batch_size) for name, rows in validation.items()}
     is_old_run = checkpoint is not None and began_in_version_1(checkpoint, task.processes)
     plan = Plan() if is_old_run else plan_for(model, None if data is None else batches.rows)
     if epochs is not None or lr is not None or optimizer is not None:
         plan = plan.for_own_settings(batches.rows, schedule is not None)
+    if loss is not None or objective is not None or epochs == 0:  # the rows need not be what the model itself takes
+        plan = plan._replace(calibration_rows=0, scoring_size=None)
     if batch_size == "auto":
         batches.resize(plan.batch_size)
-    schedule = schedule or plan.schedule
-    clip = clip or plan.clip
+        for rows in held_out.values():
+            rows.resize(plan.scoring_size or rows.size)
     if epochs is None:
         epochs = plan.epochs_of(len(batches))
-    if loss is not None or objective is not None or not epochs:  # the rows need not be what the model itself takes
-        plan = plan._replace(calibration_rows=0)
-    if isinstance(schedule, str):
-        schedule = _SCHEDULES[schedule]
 
-    held_out = {name: task.held_out(rows, batch_size) for name, rows in validation.items()}
-    step_settings = schedule, None if clip is None else float(clip), plan.step_factors
-    stepper = Stepper(task, _make_optimizer(optimizer, model, lr, plan), *step_settings)
-    run = Run(task, stepper, batches, held_out, epochs, monitor, patience, seed)
+    def stepper_for(own: Task) -> Stepper:
+        own_plan = plan.for_copy(model, own.model)
+        return _make_stepper(own, _make_optimizer(optimizer, own.model, lr, own_plan), schedule, clip, own_plan)
 
     def train_alike(twin: nn.Module, rows: Batch) -> None:
-        twin_task = Task(twin, None, None, None, distributed)
-        twin_stepper = Stepper(
-            twin_task, _make_optimizer(optimizer, twin, lr, plan.for_copy(model, twin)), *step_settings
-        )
-        twin_run = Run(twin_task, twin_stepper, twin_task.batches(rows, batches.size), {}, epochs, None, None, None)
-        with training_mode(twin, twin_stepper.parameters):
-            _train(twin_run, None, progress)
+        own = Task(twin, None, None, None, distributed)
+        rehearsal = Run(own, stepper_for(own), own.batches(rows, batches.size), {}, epochs, None, None, None)
+        with training_mode(twin, rehearsal.stepper.parameters):
+            _train(rehearsal, None, progress)
 
+    stepper = stepper_for(task)
+    run = Run(task, stepper, batches, held_out, epochs, monitor, patience, seed)
     first_held_out = next(iter(held_out.values()), None)
-    is_repeatable = not isinstance(optimizer, Optimizer)
+    is_repeatable = not isinstance(optimizer, Optimizer)  # an instance is bound to this model's weights
     calibration = Calibration(model, plan, batches, first_held_out, train_alike if is_repeatable else None)
     with ExitStack() as stack:
         stack.enter_context(training_mode(model, stepper.parameters))

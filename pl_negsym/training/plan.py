@@ -28,6 +28,7 @@ class Plan(NamedTuple):
         epochs: The fewest passes over the data.
         steps: The fewest steps. A small data set gets more epochs to make them up.
         batch_size: Rows in a step.
+        scoring_size: Rows to score at once, if not as many as for any objective.
         rates: The learning rates of those parameters that want their own.
         schedule: The schedule of a run whose length and rates are all the plan's.
         clip: The largest norm of the gradient in such a run.
@@ -41,6 +42,7 @@ class Plan(NamedTuple):
     epochs: int = 10
     steps: int = 0
     batch_size: int = _SMALL_BATCH
+    scoring_size: int | None = None
     rates: Mapping[nn.Parameter, float] = MappingProxyType({})
     schedule: str | None = None
     clip: float | None = None

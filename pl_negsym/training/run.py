@@ -96,7 +96,7 @@ class Run:
         return {
             f"{name}_{score}": value
             for name, batches in self.held_out.items()
-            for score, value in self.task.score(batches).items()
+            for score, value in self.task.score(batches, roughly=True).items()
         }
 
     def finish_epoch(self, loss: float) -> None:

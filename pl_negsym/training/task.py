@@ -46,6 +46,7 @@ class Task:
         self.objective = objective
         self.loss = None if objective else losses.find_loss(loss or "logistic")
         self.metrics = losses.usual_metrics(self.loss) | own_metrics | dict(metrics or {})
+        self._may_score_roughly = hasattr(model, "rough_output") and bool(own_metrics) and not metrics
         self._watched: set[tuple[int, int]] = set()
 
     def batches(self, data: Any, size: BatchSize) -> Batches:
@@ -86,22 +87,24 @@ class Task:
         assert self.loss is not None
         return self._apply(self.loss, self._output(batch) if output is None else output, batch)
 
-    def _batch_scores(self, batch: Batch) -> list[float]:
+    def _batch_scores(self, batch: Batch, roughly: bool) -> list[float]:
         if not self.metrics:
             return [float(self.mean_loss(batch))]
-        output = self._output(batch)
+        model: Any = self.model
+        output = model.rough_output(*batch[:-1]) if roughly and self._may_score_roughly else self._output(batch)
         loss = self.mean_loss(batch, output)
         return [float(loss), *(float(self._apply(metric, output, batch)) for metric in self.metrics.values())]
 
     @torch.no_grad()
-    def score(self, batches: Batches) -> dict[str, float]:
-        """The means over all rows of the loss and of each metric."""
+    def score(self, batches: Batches, *, roughly: bool = False) -> dict[str, float]:
+        """The means over all rows of the loss and of each metric. `roughly` lets a model save work on its own."""
         names = ["loss", *self.metrics]
         count, sums = 0, [0.0] * len(names)
         with evaluation_mode(self.model):
             for shard in map(self.processes.shard, batches.epoch(shuffle=False)):
                 if rows := count_rows(shard):
                     count += rows
-                    sums = [total + rows * value for total, value in zip(sums, self._batch_scores(shard), strict=True)]
+                    scores = self._batch_scores(shard, roughly)
+                    sums = [total + rows * value for total, value in zip(sums, scores, strict=True)]
         all_rows, *sums = self.processes.total([count, *sums])
         return {name: total / all_rows for name, total in zip(names, sums, strict=True)}

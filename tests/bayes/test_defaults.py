@@ -83,6 +83,14 @@ def test_settings_that_are_given_win_over_the_plan():
     torch.testing.assert_close((born.weights - before).abs().max().item(), 0.003)  # Adam's first step is its rate
 
 
+@pytest.mark.cuda
+def test_a_deep_network_trains_on_cuda():
+    train, test = deep_bnn.moons(0)
+    model = BayesianNetwork(BinaryMLP([2, 64, 2], likelihood="categorical"), n_examples=200).cuda()
+    fit(model, train, progress=False)
+    assert (model.to_module()(test.x.cuda()).argmax(1).cpu() == test.y).float().mean() > 0.9
+
+
 def test_predictions_repeat_and_have_a_gradient_to_the_input():
     model = BayesianNetwork(BinaryMLP([3, 20, 2], activation="tanh", likelihood="categorical")).double()
     model.sharpness.fill_(1.7)

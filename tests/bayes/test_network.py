@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pl_negsym import BornMachine, fit, load, save
-from pl_negsym.bayes import BayesianNetwork, BinaryMLP
+from pl_negsym.bayes import BayesianNetwork, BinaryMLP, BinaryNetwork
 from tests.born_oracles import strings
 
 X = torch.tensor([[1.0, 1.0], [1.0, 0.5], [0.2, -0.3], [1.0, 0.9]])
@@ -54,3 +54,18 @@ def test_a_wrong_width_and_a_missing_count_are_named():
         fit(BayesianNetwork(BinaryMLP([2, 1])), (X, Y), progress=False)
     with pytest.raises(ValueError, match="2 binary weights but born has 3"):
         BayesianNetwork(BinaryMLP([2, 1]), BornMachine(3))
+
+
+@pytest.mark.parametrize(
+    ("network", "x", "message"),
+    [
+        (lambda: BinaryMLP([2, 2]), X[0], r"shape \(examples, 2\)"),
+        (lambda: BinaryMLP([3, 2]), X, r"shape \(examples, 3\)"),
+        (lambda: BinaryMLP([2, 2]), X / 0 - X / 0, "NaN"),
+        (lambda: BinaryNetwork(torch.nn.Linear(2, 3)), X[0], "from 2 examples"),
+        (lambda: BinaryNetwork(torch.nn.Linear(2, 2), likelihood="categorical"), X[0], "a logit for each class"),
+    ],
+)
+def test_predicting_on_bad_input_names_its_cause(network, x, message):
+    with pytest.raises(ValueError, match=message):
+        BayesianNetwork(network()).predict(x)
