@@ -13,7 +13,7 @@ images = test.x[:200]
 
 # The bits run along the rows, so each row's right half follows from its left half.
 for name, model in (("mean-field", BornMachine(784, 0)), ("chain", MarkovChain(784)), ("Born", BornMachine(784))):
-    fit(model, train.x, epochs=2, schedule="cosine", progress=False)
+    fit(model, train.x, progress=False)
     with torch.no_grad():
         surprise = model.log_prob(images, known=known) - model.log_prob(images)
     print(f"{name}: the hidden half costs {surprise.mean():.1f} nats")

@@ -9,10 +9,20 @@ from torch.distributions import Distribution
 
 from pl_negsym.distributions import BitDistribution
 from pl_negsym.tensors import eager
-from pl_negsym.training.plan import Plan
+from pl_negsym.training.plan import Plan, cosine
 
 # An angle must be able to travel a radian or two in a few dozen steps.
 ANGLE_RATE = 0.1
+_LAST_RATE_SHARE = 0.03
+
+
+def likelihood_schedule(done: float) -> float:
+    """A cosine that ends above 0.
+
+    At a vanishing rate, the amplitude of a bit that is never 1 in the data would settle on exactly 0, and a new string
+    with that bit would have a log-probability of minus infinity.
+    """
+    return _LAST_RATE_SHARE + (1 - _LAST_RATE_SHARE) * cosine(done)
 
 
 @runtime_checkable
@@ -87,7 +97,7 @@ class BitModel(nn.Module):
         if rows is None:
             return plan
         # A string of tiny probability gives a huge gradient, which would slow Adam for a thousand steps.
-        return plan._replace(epochs=5, batch_size=128, beta2=0.95)
+        return plan._replace(epochs=5, batch_size=128, beta2=0.95, schedule=likelihood_schedule)
 
 
 def check_weights(weights: Tensor, shape: tuple[int, ...]) -> None:

@@ -14,16 +14,17 @@ from pl_negsym.distributions import BitDistribution, BlockDistribution
 from pl_negsym.distributions.blocks import in_blocks
 from pl_negsym.distributions.circuit import Ansatz
 from pl_negsym.engines.program import Workload
-from pl_negsym.nn.bit_model import ANGLE_RATE, BitModel, check_weights
+from pl_negsym.nn.bit_model import ANGLE_RATE, BitModel, check_weights, likelihood_schedule
 from pl_negsym.nn.quantum import QuantumModule
 from pl_negsym.plugin.backend import KEEP, Backend
 from pl_negsym.plugin.hardware_efficient import HardwareEfficient, check_gates
 from pl_negsym.randomness import current_generator
 from pl_negsym.tensors import as_real_tensor, check_values, eager
-from pl_negsym.training.plan import Plan, cosine
+from pl_negsym.training.plan import Plan
 
 # An early angle moves many bits at once, and at the usual rate it undoes what the later layers have learned.
-_DEEP_SLOWDOWN = 5
+_LATER_RATE = ANGLE_RATE / 5
+_FIRST_STAGE = 0.2  # of a later stage's length, since independent bits are quick to fit
 _IDLE_NOISE = 0.1  # of the others' spread: enough to leave a saddle point
 
 
@@ -175,23 +176,29 @@ class BornMachine(BitModel, QuantumModule):
             layers[first, ..., turning[0]] += math.pi / 2
 
     def training_plan(self, rows: int | None) -> Plan:
-        """On data, a deep circuit is trained in stages: first its last two layers, and then one more in each stage.
+        """On data, the layers are freed in stages: the last alone, which is mean-field, and then one more at a time.
 
-        So each depth starts from the best of the one below. With all layers free from the start, more depth fits worse.
+        So each depth starts from the best of the one below. With all layers free from the start, stretches of the chain
+        settle on solutions that do not fit together, and more depth fits worse.
         """
         plan = super().training_plan(rows)
-        if rows is None or self.depth < 2 or not self._has_layers():
+        if rows is None or not self.depth or not self._has_layers():
             return plan
+        length = _FIRST_STAGE + self.depth  # in runs of the usual length
+        rate = ANGLE_RATE if self.depth == 1 else _LATER_RATE  # it is also that of a run without stages
 
         def factors(done: float) -> Tensor:
-            stage, within = divmod(done * self.depth, 1)
-            is_free = torch.arange(self.depth + 1) >= self.depth - 1 - stage
-            return is_free.view(-1, 1, 1) * cosine(within) * (1 if stage else _DEEP_SLOWDOWN)
+            earlier_layers, within = divmod(done * length - _FIRST_STAGE + 1, 1)
+            own_rate = _LATER_RATE
+            if earlier_layers < 1:
+                own_rate, within = ANGLE_RATE, done * length / _FIRST_STAGE
+            is_free = torch.arange(self.depth + 1) >= self.depth - earlier_layers
+            return is_free.view(-1, 1, 1) * likelihood_schedule(within) * own_rate / rate
 
         return plan._replace(
-            epochs=plan.epochs * self.depth,
-            steps=plan.steps * self.depth,
-            rates={self.weights: ANGLE_RATE / _DEEP_SLOWDOWN},
+            epochs=math.ceil(plan.epochs * length),
+            steps=math.ceil(plan.steps * length),
+            rates={self.weights: rate},
             schedule=None,
             step_factors={self.weights: factors},
         )

@@ -44,7 +44,7 @@ class Plan(NamedTuple):
     batch_size: int = _SMALL_BATCH
     scoring_size: int | None = None
     rates: Mapping[nn.Parameter, float] = MappingProxyType({})
-    schedule: str | None = None
+    schedule: str | Callable[[float], float] | None = None
     clip: float | None = None
     step_factors: StepFactors = MappingProxyType({})
     beta2: float = 0.999

@@ -76,6 +76,12 @@ def test_more_depth_fits_no_worse():
     assert all(deeper < shallower + 0.02 for shallower, deeper in itertools.pairwise(losses))
 
 
+def test_a_bit_that_the_data_never_set_stays_possible():
+    fit(born := BornMachine(300), torch.zeros(200, 300), progress=False)
+    assert born(torch.eye(300)).isfinite().all()
+    assert born(torch.zeros(300)) > -0.05
+
+
 def test_settings_that_are_given_win_over_the_plan():
     born, bits = BornMachine(4, 2), torch.ones(300, 4)
     before = born.weights.detach().clone()
