@@ -16,7 +16,7 @@ _FEW_BITS = 8  # all their strings are no more than the score function's samples
 _MANY_BITS = 16  # past this, the table of probabilities alone costs more than sampling does
 _EXACT_NUMBERS = 2**23  # that an exact sum may compute: some tens of milliseconds, and 100 MiB with its gradient
 _FREE_NUMBERS = 2**17  # cost no more than a step's overhead, so as many samples are taken as fit in them
-_MOST_SAMPLES = 16
+_MOST_SAMPLES = 128  # with 16, noise cost a small posterior a quarter of what its correlations gain
 # A meta-learner's task is weighed as if so many came at once. The true number would make it adapt otherwise when alone.
 _USUAL_TASKS = 8
 _TRAPEZOID_MAX_BLOCK = 32  # in a longer block, its second term is mostly noise

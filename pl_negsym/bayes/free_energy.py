@@ -38,7 +38,7 @@ class FreeEnergy(nn.Module):
         estimator: `"exact"` sums over all strings. `"score"` uses samples and their exact `log_prob`. `"trapezoid"`
             and `"straight-through"` use the cost's own gradient at real bits. `"discriminator"` uses shots alone, and
             has first derivatives only. `"auto"` takes the cheapest that learns. It may also be an `Estimator`.
-        samples: Samples for each estimate, or for the discriminator's training. By default 256, or from 1 to 16 for
+        samples: Samples for each estimate, or for the discriminator's training. By default 256, or from 1 to 128 for
             the estimators that use the cost's gradient. Parameter shift uses the Born machine's shots.
         discriminator: The classifier that estimates log(q / prior). One is made when shots need it.
         discriminator_steps: Its steps of training before each estimate.

@@ -1,7 +1,5 @@
 """A posterior over 784 binary weights: a linear classifier of MNIST's 3 and 6."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,10 +7,8 @@ from torch.nn import functional
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP
 from pl_negsym.data import load_mnist
 from pl_negsym.experiments.confidence import reliability
+from pl_negsym.experiments.posteriors import FAMILIES
 from pl_negsym.experiments.result import Context, Result
-from pl_negsym.nn.bit_model import BitModel
-from pl_negsym.nn.born import BornMachine
-from pl_negsym.nn.markov import MarkovChain
 from pl_negsym.training import fit
 
 _PIXELS, _BINS = 784, 10
@@ -28,27 +24,23 @@ def _scores(probs: Tensor, positive: Tensor) -> dict[str, Tensor]:
 
 
 def run(context: Context) -> Result:
-    families: dict[str, Callable[[], BitModel]] = {
-        "Born machine, depth 1": lambda: BornMachine(_PIXELS, 1, backend=context.backend),
-        "mean-field circuit": lambda: BornMachine(_PIXELS, 0, backend=context.backend),
-        "Markov chain, order 1": lambda: MarkovChain(_PIXELS),
-    }
+    context.require_own_device()
     train, test = load_mnist((3, 6), root=context.data)
     centre = train.x.mean(0)
     train, test = (split._replace(x=split.x - centre) for split in (train, test))
     result, lines, epochs = Result("A posterior over 784 binary weights"), [], context.pick(25, 1)
     result.text(
         f"A linear classifier of 3 against 6, on centred pixels with weights of +-{_SCALE}, trained for {epochs} "
-        "epochs by the score function with 256 samples a step. Scores are of the ensemble's mean on all "
+        "epochs by the trapezoid gradient, in blocks of 4. Scores are of the ensemble's mean on all "
         f"{len(test.y)} test images; the calibration error is the expected one over {_BINS} bins."
     )
     curves, calibration = result.figure("large-bnn", "Free energy, and calibration pooled over seeds", columns=2)
-    for name, family in families.items():
+    for name, family in FAMILIES.items():
         predictions, losses = [], []
         for seed in context.seeds(3):
             torch.manual_seed(seed)
             network = BinaryMLP([_PIXELS, 1], scale=_SCALE, likelihood="bernoulli")
-            model = BayesianNetwork(network, family(), n_examples=len(train.y), estimator="score")
+            model = BayesianNetwork(network, family(_PIXELS), n_examples=len(train.y))
             history = fit(model, train, epochs=epochs, batch_size=512, lr=_RATE, schedule="cosine", progress=False)
             predictions.append(model(test.x)[:, 0].clamp(0, 1))
             losses.append(history["loss"])

@@ -180,11 +180,23 @@ class _Ridge(_Regressor):
         return query @ support.mT @ torch.linalg.solve(gram, y_support)
 
 
+@torch.no_grad()
+def _spread_units(count: int) -> nn.Linear:
+    """A first layer whose units switch at even steps along [-5, 5].
+
+    With torch's own first weights most of them switch near 0, and some seeds never learn the ends of a curve.
+    """
+    layer = nn.Linear(1, count)
+    layer.weight.uniform_(0.3, 1.0)
+    layer.bias.copy_(-layer.weight[:, 0] * torch.linspace(-5, 5, count))
+    return layer
+
+
 @functools.lru_cache(maxsize=8)
 def _warm_features(seed: int, steps: int) -> _Ridge:
     """Features that are trained under a ridge head, which is far cheaper than a binary one. Copy them before use."""
     with seeded(seed):
-        head = _Ridge(nn.Sequential(nn.Linear(1, 40), nn.Tanh(), nn.Linear(40, FEATURES), nn.Tanh()))
+        head = _Ridge(nn.Sequential(_spread_units(40), nn.Tanh(), nn.Linear(40, FEATURES), nn.Tanh()))
         _fit(head, sinusoids(steps * 16, seed=500 + seed), 16, _Ridge.objective, lr=0.02)
     return head
 
