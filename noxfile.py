@@ -16,12 +16,12 @@ PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 def run(session: nox.Session, extra: str, program: str, *arguments: str, **variables: str) -> None:
     """Run a program of the environment, after installing the package with an extra if that is not done yet."""
-    stamp = ENVIRONMENT / f"installed-{extra or 'package'}"
+    stamp = ENVIRONMENT / f"installed-{extra}"
     requirements = hashlib.sha256(Path("pyproject.toml").read_bytes()).hexdigest()
     if not PROGRAMS.exists():
         session.run(sys.executable, "-m", "venv", str(ENVIRONMENT))
     if not stamp.exists() or stamp.read_text() != requirements:
-        session.run(str(PROGRAMS / "python"), "-m", "pip", "install", "-e", f".[{extra}]" if extra else ".")
+        session.run(str(PROGRAMS / "python"), "-m", "pip", "install", "-e", f".[{extra}]")
         stamp.write_text(requirements)
     path = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
     session.run(str(PROGRAMS / program), *arguments, env={"PATH": path, **variables})
@@ -30,7 +30,7 @@ def run(session: nox.Session, extra: str, program: str, *arguments: str, **varia
 @nox.session
 def reproduce(session: nox.Session) -> None:
     """Compute both papers' results into results/. Options follow `--`, as in `-- --quick`."""
-    run(session, "", "pl-negsym", "reproduce", *session.posargs)
+    run(session, "qiskit", "pl-negsym", "reproduce", *session.posargs)
 
 
 @nox.session

@@ -3,7 +3,6 @@
 The last needs the extra `qiskit`. It works offline, with the noise that IBM measured on the real device.
 """
 
-import pennylane as qp
 import torch
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
@@ -15,13 +14,13 @@ y = x[:, 0] == x[:, 2]  # do the outer bits agree? Negation keeps the answer, so
 qnn = QNN(3)
 fit(qnn, (x, y), "hinge", epochs=150, progress=False)
 
-ibm = qp.device("qiskit.remote", wires=5, backend=FakeManilaV2())
+
 models = {
     "exact": qnn,
     "lightning": qnn.with_backend("lightning.qubit"),
     "100 shots": qnn.with_backend(None, shots=100),
     "noise": qnn.with_backend(None, noise=Noise(depolarizing=0.02, readout=0.03)),
-    "fake IBM": qnn.with_backend(ibm, shots=1000),
+    "fake IBM": qnn.with_backend(FakeManilaV2(), shots=1000),
 }
 rows = x[:4]
 print("Predictions on IBM's device will cost", models["fake IBM"].cost(rows))

@@ -16,7 +16,7 @@ def _plain(value: object) -> Any:
         return value.item()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
-    return "your own code"
+    return getattr(value, "fingerprint", "your own code")  # a device's calibration is too long to list
 
 
 def _is_ours(module: nn.Module) -> bool:

@@ -8,7 +8,6 @@ rebuild has a class method `from_architecture` that takes those keywords instead
 import copy
 import inspect
 import json
-from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -34,6 +33,7 @@ _HEADER = "pl_negsym"
 # The only classes that a file can name, and the modules that hold them.
 KINDS = {
     "Noise": "pl_negsym.engines.noise",
+    "Calibration": "pl_negsym.circuit.calibration",
     "QNN": "pl_negsym.nn.qnn",
     "Ensemble": "pl_negsym.nn.ensemble",
     "QNNClassifier": "pl_negsym.estimators",
@@ -73,7 +73,7 @@ def _describe(value: Any) -> Any:
     kind = type(value)
     if KINDS.get(kind.__name__) != kind.__module__:
         raise _OwnCode
-    return {"kind": kind.__name__, "arguments": asdict(value) if kind is Noise else value.architecture()}
+    return {"kind": kind.__name__, "arguments": vars(value) if kind is Noise else value.architecture()}
 
 
 def _build(value: Any, settings: dict[str, Any]) -> Any:
@@ -178,6 +178,8 @@ def _from_version_1(value: Any) -> Any:
     value = {name: _from_version_1(item) for name, item in value.items()}
     if value.get("kind") == "BinaryMLP":
         value["arguments"]["affine"] = False
+    if value.get("kind") == "Noise":
+        value["arguments"]["per"] = "layer"
     return value
 
 

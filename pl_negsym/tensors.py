@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.engines.limits import can_branch
+from pl_negsym.engines.precision import moved
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -48,7 +49,7 @@ def stack(values: Sequence[Any], axis: int = 0) -> Tensor:
         return torch.from_numpy(np.stack(values, axis))
     tensors = [as_tensor(value) for value in values]
     if device := accelerator_of(tensors):
-        tensors = [tensor.to(device) for tensor in tensors]
+        tensors = [moved(tensor, device) for tensor in tensors]
     return torch.stack(tensors, axis)
 
 

@@ -66,6 +66,11 @@ def completions(rows):
     born.sample(given=bits, known=torch.arange(100) < 50)
 
 
+def noisy_born_depth(depth):
+    born = BornMachine(1000, depth, noise=Noise(depolarizing=1e-3))
+    born.log_prob(born.sample(32)).sum().backward()
+
+
 def state_vector(backend):
     return lambda width: QNN(width, layers="ZZ", backend=backend)(torch.rand(width)).backward()
 
@@ -81,8 +86,14 @@ LIMITS = {
     "noise": (
         "noisy QNN layers at 784 qubits",
         range(1, 99),
-        lambda n: train(QNN(784, 1, peers.alternating(n), noise=Noise(amplitude_damping=0.1)), 784),
+        lambda n: train(QNN(784, 1, peers.alternating(n), noise=Noise(amplitude_damping=0.1, per="layer")), 784),
     ),
+    "gate-noise": (
+        "QNN layers at 784 qubits, with noise after each gate",
+        range(1, 99),
+        lambda n: train(QNN(784, 1, peers.alternating(n), noise=Noise(depolarizing=1e-4)), 784),
+    ),
+    "noisy-depth": ("noisy BornMachine depth at 1,000 qubits", range(1, 99), noisy_born_depth),
     "circuits": ("XX-ZZ circuits of 784 qubits", [2**k for k in range(30)], lambda n: train(QNN(784, n), 784)),
     "narrow": ("QNN inputs at 30 layers", range(12, 99), lambda n: train(QNN(n, 1, peers.alternating(30)), n, 1)),
     "lightning": ("QNN inputs on lightning.qubit", range(12, 99), state_vector("lightning.qubit")),

@@ -21,6 +21,14 @@ def float64():
         torch.set_default_dtype(torch.float32)
 
 
+def channels(noise, per, wires):
+    for wire in wires if noise and noise.per == per else ():
+        qp.DepolarizingChannel(noise.depolarizing, wire)
+        qp.BitFlip(noise.bit_flip, wire)
+        qp.PhaseFlip(noise.dephasing, wire)
+        qp.AmplitudeDamping(noise.amplitude_damping, wire)
+
+
 def paper_gates(x, weights, layers, bias=None, noise=None):
     width = weights.shape[-1]
     for k in range(width):
@@ -30,11 +38,8 @@ def paper_gates(x, weights, layers, bias=None, noise=None):
     for index, layer in enumerate(layers.split("-")):
         for k in range(width):
             getattr(qp, f"Ising{layer}")(weights[index, k], [0, k + 1])
-        for wire in range(width + 1) if noise else ():
-            qp.DepolarizingChannel(noise.depolarizing, wire)
-            qp.BitFlip(noise.bit_flip, wire)
-            qp.PhaseFlip(noise.dephasing, wire)
-            qp.AmplitudeDamping(noise.amplitude_damping, wire)
+            channels(noise, "gate", [0, k + 1])
+        channels(noise, "layer", range(width + 1))
     if bias is not None:
         qp.RZ(bias, 0)
     qp.H(0)

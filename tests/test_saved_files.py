@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from torch import nn
 
 from pl_negsym import QNN, BornMachine, MetaLearner, Noise, QNNClassifier, fit, load, save, saving
@@ -34,6 +35,7 @@ def own_module():
 # For each kind, how to make a model, and what to record of it.
 KINDS = {
     "QNN": (lambda: QNN(4, 2, "ZZ-XX-ZZ", readout="Y", bias=True, noise=Noise(amplitude_damping=0.1)), call),
+    "Calibration": (lambda: QNN(4, inputs=[3, 0, 1], noise=Noise.from_device(FakeManilaV2())), call),
     "Ensemble": (lambda: Ensemble(4, 3, 2), call),
     "QNNClassifier": (
         lambda: QNNClassifier(2, epochs=2, random_state=0).fit(X * Y, ["a", "b", "a"]),
@@ -66,6 +68,14 @@ def resume(checkpoint, epochs):
 def assert_as_recorded(values, file):
     expected = json.loads(file.with_suffix(".json").read_text())
     assert values.flatten().tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_version_1_had_its_noise_after_each_layer(tmp_path):
+    assert load(FOLDER / "v1" / "QNN.safetensors").noise.per == "layer"
+    shutil.copy(FOLDER / "v1" / "run.ckpt", tmp_path)
+    noisy = QNN(4, noise=Noise(dephasing=0.1))
+    with pytest.raises(ValueError, match="'per': 'layer'"):
+        fit(noisy, (X, Y > 0), epochs=4, batch_size=None, lr=0.1, seed=0, checkpoint=tmp_path / "run.ckpt")
 
 
 def test_every_kind_has_a_file():

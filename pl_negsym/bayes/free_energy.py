@@ -2,14 +2,15 @@
 
 import copy
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from pl_negsym.bayes.demand import Demand, affordable_samples, cheapest_that_learns, demand_of
 from pl_negsym.bayes.estimators import Adversarial, Estimator, Exact, ScoreFunction, StraightThrough, Trapezoid
-from pl_negsym.bayes.prior import Prior
+from pl_negsym.bayes.prior import Prior, converted
 from pl_negsym.checks import check_count
 from pl_negsym.distributions import BitDistribution, Cost
 from pl_negsym.distributions.base import USUAL_SAMPLES
@@ -103,6 +104,13 @@ class FreeEnergy(nn.Module):
                 f"bit, not {type(given).__name__}."
             )
         return q
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`to`, `cuda` and `double` come here. A prior that is a distribution, and no module, must follow them too."""
+        if not isinstance(self.prior, nn.Module):
+            with torch.no_grad():
+                self.prior = converted(self.prior, fn)
+        return super()._apply(fn, recurse)
 
     def _prior(self) -> Prior:
         return Prior(self.prior, self.n_bits)

@@ -1,10 +1,13 @@
 """The prior over bits, in the forms that the estimators need."""
 
+import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from pl_negsym.distributions import BitDistribution
 from pl_negsym.distributions.costs import score_mean
@@ -13,6 +16,23 @@ from pl_negsym.distributions.foreign import as_bit_distribution
 from pl_negsym.randomness import current_generator, seeded
 
 _SAMPLES = 32  # for the mean of a log-prior that has no closed form
+
+
+def converted(value: Any, convert: Callable[[Tensor], Tensor]) -> Any:
+    """A copy of a torch Distribution, with `convert` applied to its tensors. Other objects stay as they are."""
+    if isinstance(value, Tensor):
+        return convert(value)
+    if type(value) in (list, tuple):
+        return type(value)(converted(item, convert) for item in value)
+    if not isinstance(value, Distribution):
+        return value
+    twin = copy.copy(value)
+    vars(twin).update({name: converted(item, convert) for name, item in vars(value).items()})
+    if isinstance(twin, BitDistribution):
+        like = convert(torch.empty(0, dtype=twin.dtype, device=twin.device))
+        twin.dtype = like.dtype
+        twin.device = like.device
+    return twin
 
 
 class Prior:
@@ -54,14 +74,21 @@ class Prior:
     def sample_like(self, bits: Tensor) -> Tensor:
         if self.given is None:
             return torch.empty_like(bits).random_(2, generator=current_generator(bits.device))
-        return self.given.sample((bits.shape[:-1].numel(),)).reshape(bits.shape)
+        return self.given.sample((bits.shape[:-1].numel(),)).reshape(bits.shape).to(bits.device)
+
+    def _device_for(self, bits: Tensor) -> torch.device:
+        """A module or a distribution has moved with the model. Any other object is asked where its samples are."""
+        if bits.is_cpu or isinstance(self.given, nn.Module | Distribution):
+            return bits.device
+        with seeded(0):
+            return self.given.sample((1,)).device
 
     @torch.no_grad()
     def log_prob(self, bits: Tensor, dtype: torch.dtype) -> Tensor:
         """(..., n) -> (...)."""
         if self.given is None:
             return torch.full(bits.shape[:-1], self.log_uniform, dtype=dtype, device=bits.device)
-        values = self.given.log_prob(bits.to(dtype)).to(bits.device, dtype)
+        values = self.given.log_prob(bits.to(self._device_for(bits), dtype)).to(bits.device, dtype)
         return values.sum(-1) if values.shape == bits.shape else values  # as from torch's Bernoulli
 
     def mean_log_prob(self, q: BitDistribution) -> Tensor | float:

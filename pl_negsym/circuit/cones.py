@@ -9,7 +9,7 @@ def light_cone(gates: Sequence[Gate], bases: Mapping[int, str | None]) -> list[G
     """The gates that affect an observable on the wires in `bases`, which is diagonal on each in its basis, if any.
 
     The observable is carried back through the circuit. A gate commutes with it, and so drops out, if both are
-    diagonal in one basis on every wire that they share.
+    diagonal in one basis on every wire that they share. A gate such as H changes the basis.
     """
     reached = dict(bases)
     cone = []
@@ -20,7 +20,8 @@ def light_cone(gates: Sequence[Gate], bases: Mapping[int, str | None]) -> list[G
             continue
         cone.append(gate)
         for wire, basis in pairs:
-            reached[wire] = basis if reached.get(wire, basis) == basis else None
+            after = reached.get(wire, basis)
+            reached[wire] = basis if after == basis else gate.kind.bases_before.get(after or "")
     return cone[::-1]
 
 

@@ -103,6 +103,19 @@ class PauliGate:
         return without_rounding(np.sum([np.exp(1j * f) * matrix for f, matrix in self.spectrum.items()], 0))
 
     @cached_property
+    def bases_before(self) -> dict[str, str]:
+        """For a fixed gate on one wire: each Pauli after it that is, up to its sign, a Pauli before it, and which."""
+        if self.takes_angle or self.n_wires != 1:
+            return {}
+        pulled_back = {after: self.matrix.conj().T @ LETTERS[after] @ self.matrix for after in "XYZ"}
+        return {
+            after: before
+            for after, matrix in pulled_back.items()
+            for before in "XYZ"
+            if any(abs(matrix - sign * LETTERS[before]).max() < ROUNDING for sign in (1, -1))
+        }
+
+    @cached_property
     def adjoint(self) -> "PauliGate":
         inverse = pauli_gate(tuple((word, -coefficient) for word, coefficient in self.terms[::-1]), self.takes_angle)
         return self if not self.takes_angle and np.allclose(inverse.matrix, self.matrix) else inverse
@@ -137,6 +150,10 @@ class _Unstructured:
     is_global_phase = False
 
     @property
+    def bases_before(self) -> dict[str, str]:
+        return {}
+
+    @property
     def takes_value(self) -> bool:
         return True
 
@@ -158,17 +175,19 @@ class MatrixGate(_Unstructured):
 
 @dataclass(frozen=True, eq=False)
 class Channel(_Unstructured):
-    """Noise, as Kraus operators (count, size, size). If there is no `strength`, they are among the parameters."""
+    """Noise.
+
+    Attributes:
+        strength: Its argument, if it is one of `CHANNELS`.
+        kraus: Its Kraus operators (count, size, size), or `None` if they are among the parameters.
+    """
 
     strength: float | None = None
+    kraus: NDArray[np.complex128] | None = None
 
     @property
     def takes_value(self) -> bool:
-        return self.strength is None
-
-    @property
-    def kraus(self) -> NDArray[np.complex128] | None:
-        return None if self.strength is None else np.array(CHANNELS[self.name](self.strength))
+        return self.kraus is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,4 +260,4 @@ CHANNELS = {
 @functools.lru_cache(maxsize=1024)
 def channel(name: str, strength: float) -> Channel:
     """One of `CHANNELS`, with its strength fixed."""
-    return Channel(name, 1, strength)
+    return Channel(name, 1, strength, np.array(CHANNELS[name](strength)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pl_negsym.circuit.gates import LETTERS
 
@@ -89,18 +90,29 @@ def measured_bases(quantities: Iterable[Quantity]) -> dict[int, str | None]:
 
 
 def shared_settings(words: Sequence[Word]) -> tuple[list[dict[int, str]], list[int]]:
-    """Few ways to measure each wire in one basis that cover all the words, and the way that serves each word."""
+    """Few ways to measure each wire in one basis that cover all the words, and the way that serves each word.
+
+    The longest words go first, and the order in which they were asked for does not matter.
+    """
+    footprints = [sorted((wire, basis_of(letter)) for wire, letter in word) for word in words]
     settings: list[dict[int, str]] = []
-    chosen = []
-    for word in words:
-        bases = {wire: basis_of(letter) for wire, letter in word}
-        fits = (all(setting.get(wire, basis) == basis for wire, basis in bases.items()) for setting in settings)
-        index = next((index for index, fit in enumerate(fits) if fit), len(settings))
-        if index == len(settings):
+    chosen = [0] * len(words)
+    for number in sorted(range(len(words)), key=lambda number: (-len(words[number]), footprints[number])):
+        bases = footprints[number]
+        fits = (all(setting.get(wire, basis) == basis for wire, basis in bases) for setting in settings)
+        chosen[number] = next((index for index, fit in enumerate(fits) if fit), len(settings))
+        if chosen[number] == len(settings):
             settings.append({})
-        settings[index].update(bases)
-        chosen.append(index)
+        settings[chosen[number]].update(bases)
     return settings, chosen
+
+
+def word_values(word: Word, bits: NDArray) -> NDArray:
+    """A word's value (rows, shots), from the bits (rows, shots, letters) of its wires in their bases."""
+    letters = np.array([letter for _, letter in word], str)
+    is_projector = np.isin(letters, ["0", "1"])
+    passes = (bits[..., is_projector] == (letters[is_projector] == "1")).all(-1)
+    return passes * (1.0 - 2 * (bits[..., ~is_projector].sum(-1) % 2))
 
 
 def _letter_product(first: str, second: str) -> tuple[complex, str]:

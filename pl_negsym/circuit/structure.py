@@ -53,6 +53,12 @@ class Parameters(NamedTuple):
     def wants_gradient(self) -> bool:
         return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self.tensors)
 
+    def moved(self, batched: bool, slots: Sequence[int], step: float) -> "Parameters":
+        """With `step` added to some of the batched angles, or of the shared ones."""
+        angles = (self.batched if batched else self.shared).clone()
+        angles[..., list(slots)] += step
+        return self._replace(batched=angles) if batched else self._replace(shared=angles)
+
     def split(self, step: int) -> Iterator["Parameters"]:
         """The batch in pieces of `step` rows."""
         arrays = [array.split(step) for array in self.arrays]

@@ -53,8 +53,23 @@ def template_circuit(template: Template, batched: tuple[bool, ...]) -> Circuit:
     return Circuit(template.n_wires, make_gates, template, batched)
 
 
-def _after_layer(noise: Sequence[Channel], n_wires: int) -> Iterator[Gate]:
-    return (Gate(kind, (wire,)) for wire in range(n_wires) for kind in noise)
+@dataclass(frozen=True)
+class NoisePlaces:
+    """One-qubit channels for every wire after each layer, and for both wires after each two-qubit gate."""
+
+    after_layer: tuple[Channel, ...] = ()
+    after_gate: tuple[Channel, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.after_layer or self.after_gate)
+
+    def end_of_layer(self, n_wires: int) -> Iterator[Gate]:
+        return (Gate(kind, (wire,)) for wire in range(n_wires) for kind in self.after_layer)
+
+    def noisy(self, gate: Gate) -> Iterator[Gate]:
+        """A two-qubit gate, and its noise."""
+        yield gate
+        yield from (Gate(kind, (wire,)) for wire in gate.wires for kind in self.after_gate)
 
 
 ENCODING = gates.RY.scaled(math.pi)  # takes a bit to |0> or |1>
@@ -67,7 +82,7 @@ class StarTemplate(Template):
     n_features: int
     layers: tuple[str, ...]
     has_bias: bool
-    noise: tuple[Channel, ...]
+    noise: NoisePlaces
 
     def __post_init__(self) -> None:
         sizes = [self.n_features, len(self.layers) * self.n_features]
@@ -81,8 +96,9 @@ class StarTemplate(Template):
         yield Gate(gates.H, (0,))
         for layer in self.layers:
             kind = gates.rotation(layer)
-            yield from (Gate(kind, (0, wire), next(slots)) for wire in data_wires)
-            yield from _after_layer(self.noise, self.n_wires)
+            for wire in data_wires:
+                yield from self.noise.noisy(Gate(kind, (0, wire), next(slots)))
+            yield from self.noise.end_of_layer(self.n_wires)
         if self.has_bias:
             yield Gate(gates.RZ, (0,), next(slots))
         yield Gate(gates.H, (0,))
@@ -103,7 +119,7 @@ class StaircaseTemplate(Template):
     depth: int
     rotations: tuple[str, ...]
     entangler: str
-    noise: tuple[Channel, ...]
+    noise: NoisePlaces
     block: int | None = None
 
     def __post_init__(self) -> None:
@@ -115,10 +131,10 @@ class StaircaseTemplate(Template):
         wires = range(self.n_qubits)
         pairs = [(wire - 1, wire) for wire in wires if wire % (self.block or self.n_qubits)]
         for layer in range(self.depth + 1):
-            if layer:
-                yield from (Gate(ENTANGLERS[self.entangler], pair) for pair in pairs)
+            for pair in pairs if layer else ():
+                yield from self.noise.noisy(Gate(ENTANGLERS[self.entangler], pair))
             yield from (Gate(ROTATIONS[name], (wire,), next(slots)) for wire in wires for name in self.rotations)
-            yield from _after_layer(self.noise, self.n_qubits)
+            yield from self.noise.end_of_layer(self.n_qubits)
 
 
 # Equal arguments give one object, so that what the router has worked out for it is found again.

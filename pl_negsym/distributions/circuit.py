@@ -14,11 +14,14 @@ from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.quantities import Distribution
 from pl_negsym.circuit.templates import StaircaseTemplate, template_circuit
 from pl_negsym.distributions.base import EXACT_MAX_BITS, BitDistribution
-from pl_negsym.distributions.chain import MatrixProductDistribution
-from pl_negsym.distributions.costs import Cost, first_order_only
+from pl_negsym.distributions.costs import Cost, first_order_only, gradient_only, zero_with_gradient
+from pl_negsym.distributions.matrix_product import MatrixProductDistribution
+from pl_negsym.distributions.noisy_chain import NoisyChainDistribution
 from pl_negsym.distributions.table import TableDistribution
 from pl_negsym.engines import tables
 from pl_negsym.engines.choose import Job, Route
+from pl_negsym.engines.limits import memory_limit
+from pl_negsym.engines.mpo import MpoProgram
 from pl_negsym.engines.mps import MpsProgram
 from pl_negsym.engines.program import Workload
 from pl_negsym.plugin.backend import Backend
@@ -32,6 +35,7 @@ from pl_negsym.tensors import eager
 # For this many short chains, one table each serves every question faster than the chain does.
 _TABLE_BITS, _MANY_ROWS = 8, 256
 _SHIFTED_BITS = 2**22  # sampled at once, over all shifted circuits
+_BYTES_FOR_EACH_BIT = 32  # as an integer, with the copies that a cost makes. On hardware only memory splits a gradient
 
 
 class Ansatz(NamedTuple):
@@ -65,7 +69,7 @@ class Ansatz(NamedTuple):
 
     def _as_plain_data(self, weights: Tensor) -> tuple[Circuit, tuple[int, ...], Parameters] | None:
         """The circuit, its wire for each bit, and its parameters. `None` if only a QNode can run it."""
-        if self.template is not None:
+        if self.template is not None and self.backend.direct:
             batched = bool(self.tasks_of(weights))
             empty = weights.new_empty(0)
             if batched:
@@ -74,10 +78,12 @@ class Ansatz(NamedTuple):
                 parameters = Parameters(weights.flatten(), empty[None])
             return template_circuit(self.template, (batched,)), tuple(range(self.n_bits)), parameters
         with unrecorded():
-            tapes = [self.gates(row) for row in weights.reshape(-1, *self.weight_shape)]
-            if any(map(has_dynamic_parts, tapes)):
+            tapes = [qp.tape.make_qscript(self.circuit)(row) for row in weights.reshape(-1, *self.weight_shape)]
+            if any(has_dynamic_parts(tape.operations) for tape in tapes):
                 return None
-            reading = as_one_batch([read(operations, range(self.n_bits)) for operations in tapes])
+            for_device = self.backend.calibration is not None
+            noisy = [self.backend.with_noise(tape).operations for tape in tapes]
+            reading = as_one_batch([read(own, range(self.n_bits), for_device=for_device) for own in noisy])
         if reading is None or len(reading.layout.labels) > self.n_bits:
             return None
         layout = reading.layout
@@ -86,21 +92,23 @@ class Ansatz(NamedTuple):
 
     def exact(self, weights: Tensor) -> BitDistribution | None:
         """The distribution of weights (*tasks, *weight_shape) from an engine, or `None` if none can give it."""
-        plain = self._as_plain_data(weights) if self.backend.direct else None
+        plain = self._as_plain_data(weights) if self.backend.skips_qnode else None
         if plain is None:
             return None
         circuit, wires, parameters = plain
         try:
             route = self.route(circuit, wires, weights.dtype, Workload(parameters.rows, parameters.wants_gradient))
         except (CircuitTooCostly, qp.exceptions.DeviceError):
-            if self.template is not None:
+            if self.template is not None and self.backend.direct:
                 raise
             return None  # samples may still be had, as from a wide star
         (result,) = route.run(parameters)
         result = result.reshape(*self.tasks_of(weights), *result.shape[1:])
-        readout = self.backend.noise.readout if self.backend.noise else 0.0
+        readout = self.backend.plain_noise.readout
         distribution: BitDistribution
-        if not isinstance(route.program, MpsProgram):
+        if isinstance(route.program, MpoProgram):
+            distribution = NoisyChainDistribution(result, readout, route.program.bit_of_site)
+        elif not isinstance(route.program, MpsProgram):
             distribution = TableDistribution(tables.flip_table(result, readout))
         elif route.program.line.is_canonical and self.template is not None:
             distribution = MatrixProductDistribution(result, readout)
@@ -141,7 +149,7 @@ class DeviceDistribution(BitDistribution):
 
         if backend.backprop and ansatz.template is not None and len(rows) > 1:
             return backend.run(circuit, rows, rows=len(rows))
-        return torch.stack([backend.run(circuit, row.detach() if samples else row) for row in rows])
+        return torch.stack(backend.run_all(circuit, [(row,) for row in (rows.detach() if samples else rows)]))
 
     @eager
     def probs(self) -> Tensor:
@@ -193,11 +201,18 @@ class DeviceDistribution(BitDistribution):
         if not needs_gradient:
             return mean
         flat = weights.reshape(*self.batch_shape, -1)
-        with torch.no_grad():
-            step = max(1, _SHIFTED_BITS // (2 * math.prod(self.batch_shape) * k * self.n))
+        bits_at_once = memory_limit() // _BYTES_FOR_EACH_BIT if self._backend.is_remote else _SHIFTED_BITS
+        step = max(1, bits_at_once // (2 * math.prod(self.batch_shape) * k * self.n))
+        fixed = flat.detach().clone()
+
+        @torch.no_grad()
+        def gradient() -> Tensor:
             angles = torch.arange(flat.shape[-1], device=self.device).split(step)
-            gradient = torch.cat([self._shift(flat, some, cost, k) for some in angles], -1)
-        return first_order_only(mean + ((flat - flat.detach()) * gradient).sum(-1))
+            return torch.cat([self._shift(fixed, some, cost, k) for some in angles], -1)
+
+        if self._backend.is_remote:  # its circuits are billed, so they wait for a backward pass
+            return first_order_only(mean + zero_with_gradient(flat, gradient))
+        return first_order_only(mean + (gradient_only(flat) * gradient()).sum(-1))
 
     def _shift(self, flat: Tensor, angles: Tensor, cost: Cost, k: int) -> Tensor:
         """The derivatives (*tasks, len(angles)), with all the shifted circuits in one batch."""

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pl_negsym.randomness import current_stream, drawing_from
+
 # A function from integer bits (..., K, n) to values (..., K), or a table (..., 2**n) of its values.
 Cost = Callable[[Tensor], Tensor] | Tensor
 
@@ -52,3 +54,21 @@ def score_mean(log_q: Tensor, values: Tensor) -> Tensor:
 def gradient_only(value: Tensor) -> Tensor:
     """Zero, with the derivatives of `value`."""
     return value - value.detach()
+
+
+class _LateGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, gradient: Callable[[], Tensor]) -> Tensor:
+        ctx.gradient = gradient
+        ctx.stream = current_stream()
+        return weights.new_zeros(weights.shape[:-1])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        with drawing_from(ctx.stream):
+            return grad[..., None] * ctx.gradient(), None
+
+
+def zero_with_gradient(weights: Tensor, gradient: Callable[[], Tensor]) -> Tensor:
+    """Zero for each of weights (..., count). Only a backward pass calls `gradient`, which gives their shape."""
+    return _LateGradient.apply(weights, gradient)

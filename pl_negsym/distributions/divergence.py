@@ -9,7 +9,7 @@ from torch.distributions import Bernoulli, Independent, register_kl
 
 from pl_negsym.distributions.base import EXACT_MAX_BITS, BitDistribution, Marginals, entropy_of
 from pl_negsym.distributions.blocks import BlockDistribution
-from pl_negsym.distributions.chain import MatrixProductDistribution
+from pl_negsym.distributions.chain import ChainDistribution
 from pl_negsym.distributions.foreign import as_bit_distribution
 from pl_negsym.engines import tables
 from pl_negsym.tensors import eager
@@ -39,7 +39,7 @@ def _shared_marginals(
     """The tables that decide p, and q's tables of the same bits, if those can be had."""
     if p.block == 1:
         return _single_bits(q), _single_bits(p)
-    if isinstance(q, MatrixProductDistribution) and isinstance(p, MatrixProductDistribution) and q.is_in_order:
+    if isinstance(q, ChainDistribution) and isinstance(p, ChainDistribution) and q.is_in_order:
         order = p.order if p.order is not None or not roughly else q.rough_order
         if order is not None and p.is_in_order:
             return q.as_markov_chain(order), p.as_markov_chain(order)

@@ -10,13 +10,16 @@ import torch
 from torch import Tensor
 
 from pl_negsym.circuit import Circuit, Parameters
+from pl_negsym.circuit.calibration import Calibration
 from pl_negsym.circuit.quantities import Density, Distribution, Probabilities, Quantity, Samples, State
 from pl_negsym.engines import limits
 from pl_negsym.engines.constants import for_reuse
 from pl_negsym.engines.limits import SizeError
+from pl_negsym.engines.mpo import MpoProgram
 from pl_negsym.engines.mps import MpsProgram
 from pl_negsym.engines.network import NetworkProgram
-from pl_negsym.engines.program import Estimate, Program, Unsupported, Workload
+from pl_negsym.engines.precision import in_single, rounds_products, widened
+from pl_negsym.engines.program import Estimate, Program, Unsupported, Workload, rows_in_piece
 from pl_negsym.engines.star import plan_star
 from pl_negsym.engines.vector import plan_vector
 
@@ -29,11 +32,13 @@ class _Engine(NamedTuple):
     Attributes:
         worth_trying_past: It is not asked to beat a route of fewer seconds.
         yields_to: Nor is it asked about a circuit that this other engine takes, unless it is forced.
+        searches: Whether making its plan takes a search, which a program's `searched_past` can rule out.
     """
 
     plan: Planner
     worth_trying_past: float
     yields_to: str | None = None
+    searches: bool = False
 
 
 # In the order in which they are asked. Finding a network's order takes up to a second, once for each structure.
@@ -41,7 +46,9 @@ ENGINES = {
     "star": _Engine(plan_star, 0.0),
     "mps": _Engine(MpsProgram, 1e-3),
     "vector": _Engine(plan_vector, 3e-4),
-    "network": _Engine(NetworkProgram, 1e-2, yields_to="star"),  # the star's sum is the best order for its network
+    "mpo": _Engine(MpoProgram, 1e-3),
+    # The star's sum is the best order for its network.
+    "network": _Engine(NetworkProgram, 1e-2, yields_to="star", searches=True),
 }
 _HEADROOM = 2  # a result is held twice while its pieces are joined
 
@@ -52,10 +59,12 @@ class Options(NamedTuple):
     Attributes:
         engine: One of `ENGINES`, to force it.
         max_state_wires: The most wires in a state vector. A density matrix counts double.
+        calibration: A device whose noise to simulate. The circuit is compiled for it before the router sees it.
     """
 
     engine: str | None = None
     max_state_wires: int | None = None
+    calibration: Calibration | None = None
 
 
 class Job(NamedTuple):
@@ -82,12 +91,22 @@ class Route(NamedTuple):
 
     def run(self, parameters: Parameters) -> list[Tensor]:
         """The job's quantities. They can be differentiated with respect to all parameters, in the light cone or not."""
+        if rounds_products(parameters.shared):
+            wide = Parameters(
+                widened(parameters.shared), widened(parameters.batched), tuple(map(widened, parameters.arrays))
+            )
+            return list(map(in_single, self.run(wide)))
         results = self.program.run(parameters, self.estimate.row_bytes)
         unused = [tensor for tensor in self.program.unused(parameters) if tensor.requires_grad]
         if not (unused and torch.is_grad_enabled()):
             return results
         zero = sum(tensor.real.flatten()[:0].sum() for tensor in unused)
         return [result if result.dtype == torch.bool else result + zero for result in results]
+
+    def with_each_moved(self, parameters: Parameters, batched: bool, step: float) -> Tensor:
+        """See `Program.with_each_moved`. A large batch goes in pieces."""
+        pieces = parameters.split(rows_in_piece(self.estimate.row_bytes))
+        return torch.cat([self.program.with_each_moved(piece, batched, step) for piece in pieces])
 
 
 class NoEngine(Exception):
@@ -148,6 +167,8 @@ def _fastest(job: Job, most_bytes: int, most_seconds: float) -> Route | None:
     best = None
     for name, engine in ENGINES.items():
         if job.options.engine not in (None, name) or (best is not None and best.seconds < engine.worth_trying_past):
+            continue
+        if engine.searches and best is not None and best.seconds < best.program.searched_past:
             continue
         offer = _offer(name, job)
         if isinstance(offer, Route) and _fits(offer, most_bytes, most_seconds):

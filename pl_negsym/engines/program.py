@@ -57,6 +57,10 @@ def require_one_or_two_wires(gates: Sequence[Gate]) -> None:
             raise Unsupported.gate(gate, "acts on more than two wires")
 
 
+def rows_in_piece(row_bytes: int) -> int:
+    return max(1, memory_limit() // _PIECES_IN_LIMIT // max(1, row_bytes))
+
+
 class Workload(NamedTuple):
     """How a circuit is going to be run.
 
@@ -118,39 +122,14 @@ class _Square:
         return means[:, self._place.like(means)] @ (products * self._weights.like(means))
 
 
-class Program(ABC):
-    """One engine's way to compute some quantities of a circuit. Making one raises `Unsupported` if there is none.
-
-    A subclass prepares a state of its own kind, and gives the means of words and of `Operators` in it. The other
-    quantities follow from those, unless it knows a better way.
-    """
-
-    engine: ClassVar[str]
-    takes_copies = False  # whether its estimate covers all of a workload's copies, since it computes them together
-    state_wires = 0  # how many wires of a state vector it holds, if it holds one
+class Measurer(ABC):
+    """Works some quantities out from the means of words and of `Operators`, which a subclass gives."""
 
     def __init__(self, circuit: Circuit, quantities: tuple[Quantity, ...], dtype: torch.dtype) -> None:
         self.circuit = circuit
         self.quantities = quantities
         self.dtype = dtype
         self._squares: dict[MeanSquare, _Square] = {}
-        self._used: set[int] | None = None  # places in `Parameters.tensors`, if some gates are left out
-
-    def needed_gates(self) -> tuple[list[Gate], list[int]]:
-        """The gates in the quantities' light cone, and the wires that are left."""
-        bases = measured_bases(self.quantities)
-        if any(isinstance(quantity, State) for quantity in self.quantities):
-            return list(self.circuit.gates), sorted(bases)
-        gates = light_cone(self.circuit.gates, bases)
-        with_slots = [gate for gate in gates if gate.slot is not None]
-        self._used = {int(gate.batched) if gate.kind.takes_angle else 2 + (gate.slot or 0) for gate in with_slots}
-        return gates, wires_in(gates, bases) or [0]
-
-    def unused(self, parameters: Parameters) -> list[Tensor]:
-        """The tensors of which no gate in the light cone takes anything."""
-        if self._used is None:
-            return []
-        return [tensor for place, tensor in enumerate(parameters.tensors) if place not in self._used]
 
     def as_means(self, quantity: Quantity) -> tuple[Word, ...] | Operators:
         """The words or the operators from whose means a quantity follows."""
@@ -161,13 +140,6 @@ class Program(ABC):
                 self._squares[quantity] = _Square(quantity.words)
             return self._squares[quantity].words
         return quantity.words if isinstance(quantity, Expectations) else as_operators(quantity)
-
-    @abstractmethod
-    def estimate(self, workload: Workload) -> Estimate: ...
-
-    @abstractmethod
-    def prepare(self, parameters: Parameters) -> Any:
-        """What all the quantities share."""
 
     @abstractmethod
     def means(self, state: Any, index: int) -> Tensor:
@@ -192,12 +164,57 @@ class Program(ABC):
         results = [self.answer(state, index, parameters) for index in range(len(self.quantities))]
         return [result if len(result) == rows else result.expand(rows, *result.shape[1:]) for result in results]
 
+
+class Program(Measurer):
+    """One engine's way to compute some quantities of a circuit. Making one raises `Unsupported` if there is none.
+
+    A subclass prepares a state of its own kind, and gives the means of words and of `Operators` in it. The other
+    quantities follow from those, unless it knows a better way.
+    """
+
+    engine: ClassVar[str]
+    takes_copies = False  # whether its estimate covers all of a workload's copies, since it computes them together
+    searched_past = 0.0  # seconds below which an engine that must search for its plan is not asked to do better
+    state_wires = 0  # how many wires of a state vector it holds, if it holds one
+
+    def __init__(self, circuit: Circuit, quantities: tuple[Quantity, ...], dtype: torch.dtype) -> None:
+        super().__init__(circuit, quantities, dtype)
+        self._used: set[int] | None = None  # places in `Parameters.tensors`, if some gates are left out
+
+    def needed_gates(self) -> tuple[list[Gate], list[int]]:
+        """The gates in the quantities' light cone, and the wires that are left."""
+        bases = measured_bases(self.quantities)
+        if any(isinstance(quantity, State) for quantity in self.quantities):
+            return list(self.circuit.gates), sorted(bases)
+        gates = light_cone(self.circuit.gates, bases)
+        with_slots = [gate for gate in gates if gate.slot is not None]
+        self._used = {int(gate.batched) if gate.kind.takes_angle else 2 + (gate.slot or 0) for gate in with_slots}
+        return gates, wires_in(gates, bases) or [0]
+
+    def unused(self, parameters: Parameters) -> list[Tensor]:
+        """The tensors of which no gate in the light cone takes anything."""
+        if self._used is None:
+            return []
+        return [tensor for place, tensor in enumerate(parameters.tensors) if place not in self._used]
+
+    @abstractmethod
+    def estimate(self, workload: Workload) -> Estimate: ...
+
+    @abstractmethod
+    def prepare(self, parameters: Parameters) -> Any:
+        """What all the quantities share."""
+
+    def with_each_moved(self, parameters: Parameters, batched: bool, step: float) -> Tensor:
+        """The mean (rows, angles) of the one word that is asked for, with each angle in turn moved by `step`."""
+        count = (parameters.batched if batched else parameters.shared).shape[-1]
+        return torch.cat([self.run_piece(parameters.moved(batched, [slot], step))[0] for slot in range(count)], 1)
+
     def run_piece(self, parameters: Parameters) -> list[Tensor]:
         return self.answers(self.prepare(parameters), parameters)
 
     def run(self, parameters: Parameters, row_bytes: int) -> list[Tensor]:
         """The quantities. A large batch goes in pieces, which the backward pass computes again rather than keeps."""
-        step = max(1, memory_limit() // _PIECES_IN_LIMIT // max(1, row_bytes))
+        step = rows_in_piece(row_bytes)
         if parameters.rows <= step:
             return self.run_piece(parameters)
         if parameters.wants_gradient and can_branch():

@@ -5,10 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pl_negsym.engines.constants import Constant
 from pl_negsym.engines.limits import require_memory
+from pl_negsym.engines.precision import in_double
 from pl_negsym.randomness import current_generator
 
 _TABLE_COPIES = 8  # a table's scratch and gradients
@@ -110,10 +112,10 @@ def sample(table: Tensor, k: int) -> Tensor:
     size = table.shape[-1]
     if table.is_cpu and size <= _SMALL_TABLE and k <= _FEW_SAMPLES and table.numel() >= _MANY_TABLES * size:
         return _sample_many_small(table, k)
-    cumulative = table.detach().double().contiguous().clamp_min(0).cumsum(-1)
-    uniforms = cumulative.new_empty(*table.shape[:-1], k).uniform_(generator=current_generator(table.device))
+    cumulative = in_double(table.detach()).contiguous().clamp_min(0).cumsum(-1)
+    uniforms = cumulative.new_empty(*table.shape[:-1], k).uniform_(generator=current_generator(cumulative.device))
     index = torch.searchsorted(cumulative, uniforms * cumulative[..., -1:], right=True)
-    return to_bits(index, width(table))
+    return to_bits(index.to(table.device), width(table))
 
 
 def flip_bits(bits: Tensor, readout: float) -> Tensor:
@@ -132,16 +134,24 @@ def flip_table(table: Tensor, readout: float) -> Tensor:
     return table
 
 
+def shares(bits: NDArray) -> NDArray[np.float64]:
+    """The share (rows, 2**n) of the shots (rows, shots, n) that shows each string."""
+    rows, shots, n = bits.shape
+    require_memory(8 * rows << n, f"probs on {n} wires", "Ask for fewer wires, or for samples.")
+    numbers = bits @ 2 ** np.arange(n)[::-1]
+    return np.stack([np.bincount(row, minlength=2**n) for row in numbers]) / shots
+
+
 def frequencies(table: Tensor, shots: int) -> Tensor:
     """The share of `shots` samples that falls on each entry of probabilities (..., 2**n), in time free of `shots`.
 
     The shots are split between the two values of each bit in turn.
     """
-    sums = [table.detach().double()]
+    sums = [in_double(table.detach())]
     while sums[-1].shape[-1] > 1:
         sums.append(sums[-1][..., ::2] + sums[-1][..., 1::2])
     counts = torch.full_like(sums[-1], shots)
     for whole, parts in pairwise(reversed(sums)):
-        zeros = torch.binomial(counts, (parts[..., ::2] / whole).nan_to_num_(), current_generator(table.device))
+        zeros = torch.binomial(counts, (parts[..., ::2] / whole).nan_to_num_(), current_generator(counts.device))
         counts = torch.stack([zeros, counts - zeros], -1).flatten(-2)
-    return (counts / shots).to(table.dtype)
+    return (counts / shots).to(table)

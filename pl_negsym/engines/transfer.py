@@ -89,17 +89,18 @@ def prepared_means(gate: Gate, parameters: Parameters) -> Tensor:
 
 
 @functools.lru_cache(maxsize=1024)
-def _fixed_kraus(kind: Channel) -> Constant:
+def _fixed_map(kind: Channel) -> Constant:
     assert kind.kraus is not None
-    return Constant(kind.kraus[None])
+    side = kind.kraus.shape[-1] ** 2
+    return Constant(np.einsum("kac,kbd->abcd", kind.kraus, kind.kraus.conj()).reshape(1, 1, side, side))
 
 
 def _channel_maps(channels: Sequence[Gate], parameters: Parameters) -> Tensor:
-    """The maps on entries (1, channels, size, size) of channels of one kind."""
+    """The maps on entries (1, channels, size, size) of channels of one kind. Fixed ones share one map."""
     kind, like = channels[0].kind, parameters.shared
     assert isinstance(kind, Channel)
-    if kind.strength is not None:
-        return kraus_map(_fixed_kraus(kind).like(like)).expand(len(channels), -1, -1)[None]
+    if not kind.takes_value:
+        return _fixed_map(kind).like(like)
     arrays = (parameters.arrays[gate.slot or 0].to(like.dtype.to_complex()) for gate in channels)
     return torch.stack([kraus_map(kraus) for kraus in arrays], 1)
 
@@ -157,7 +158,9 @@ class Maps:
         `of_channels` gets the channels' maps on entries, and their places among a block's wires.
         """
         parts = [] if self._unitaries is None else [of_unitaries(self._unitaries(parameters))]
-        parts += [of_channels(_channel_maps(channels, parameters), places) for channels, places in self._channels]
+        for channels, places in self._channels:
+            maps = of_channels(_channel_maps(channels, parameters), places)
+            parts.append(maps.expand(-1, len(channels), *maps.shape[2:]))
         return self._products(joined(parts))
 
     def on_entries(self, parameters: Parameters) -> Tensor:

@@ -17,6 +17,7 @@ EXPERIMENTS = {
     "cure": "cure",
     "plateau": "plateau",
     "noise": "noise",
+    "hardware": "hardware",
     "posterior": "posterior",
     "meta": "meta",
     "large-bnn": "large_bnn",
@@ -25,4 +26,4 @@ EXPERIMENTS = {
     "omniglot": "omniglot",
 }
 # These take many minutes each, and so run only by name, with `--all` or with `--quick`.
-LONG = ("deep-bnn", "deep-meta", "omniglot")
+LONG = ("hardware", "deep-bnn", "deep-meta", "omniglot")

@@ -4,31 +4,19 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import pennylane as qp
 import torch
 
-from pl_negsym.circuit import Gate
-from pl_negsym.data import Digits, Split
+from pl_negsym.data import Split
 from pl_negsym.engines.noise import Noise
 from pl_negsym.experiments import protocols
 from pl_negsym.experiments.result import Context, Result, Row
-from pl_negsym.plugin.reader import as_operations
 
 _CHANNELS = ["depolarizing", "bit_flip", "dephasing", "amplitude_damping"]
-_STRENGTHS = [0.001, 0.01, 0.03, 0.1, 0.3]
+_STRENGTHS = [1e-5, 1e-4, 1e-3, 3e-3, 1e-2]
 _SHOTS = [1, 10, 100, 1000, 10_000]
-_NARROW = {4: [5, 6, 9, 10], 6: [5, 6, 9, 10, 13, 14]}  # the middle two columns of a 4x4 image
+_SIDES = [4, 11, 28]
 
 Curve = list[list[Row]]  # at each setting, the accuracy, the gap and the contrast
-
-
-def per_gate(noise: Noise) -> Any:
-    """The same channels after every two-qubit gate, on its two wires."""
-
-    def after_gate(op: Any, **_: Any) -> None:
-        as_operations([Gate(kind, (place,)) for place in range(2) for kind in noise.channels], op.wires, ())
-
-    return qp.NoiseModel({qp.noise.op_in([qp.IsingXX, qp.IsingZZ]): after_gate})
 
 
 @torch.no_grad()
@@ -43,8 +31,8 @@ def _measure(result: Result, label: str, setting: str, qnns: Iterable[Any], test
 
 
 def _plot(result: Result, name: str, caption: str, curves: dict[str, Curve], xs: Sequence[float], xlabel: str) -> None:
-    axes = result.figure(name, caption, 2, height=3.6)
-    for column, (ax, ylabel) in enumerate(zip(axes, ("accuracy", "mean |f(x) - f(not x)|"), strict=True)):
+    axes = result.figure(name, caption, 3, height=3.2)
+    for column, (ax, ylabel) in enumerate(zip(axes, ("accuracy", "mean |f(x) - f(not x)|", "mean |f|"), strict=True)):
         for index, (label, curve) in enumerate(curves.items()):
             medians = [rows[column].median for rows in curve]
             ax.plot(xs, medians, marker="osv^D"[index], markersize=9 - 1.5 * index, label=label.replace("_", " "))
@@ -55,8 +43,7 @@ def _plot(result: Result, name: str, caption: str, curves: dict[str, Curve], xs:
 def run(context: Context) -> Result:
     result = Result("Shots and noise")
     protocols.build("Q1", context, 0, 784, noise=Noise(dephasing=0.1))
-    data = {size**2: protocols.mnist(context.data, size) for size in (28, 4)}
-    data |= {n: Digits(*(Split(x[:, pixels], y) for x, y in data[16])) for n, pixels in _NARROW.items()}
+    data = {side**2: protocols.mnist(context.data, side) for side in _SIDES}
     trained: dict[int, list[Any]] = {
         width: [qnn.double() for qnn in protocols.sound_runs("Q1", context, 3, own.train)]
         for width, own in data.items()
@@ -75,25 +62,25 @@ def run(context: Context) -> Result:
     _plot(result, "noise-shots", "Accuracy and symmetry gap against shots", curves, _SHOTS, "shots")
 
     curves = {
-        channel: [measure(784, f"{channel} {p} per layer", noise=Noise(**{channel: p})) for p in _STRENGTHS]
+        channel: [measure(784, f"{channel} {p}", noise=Noise(**{channel: p})) for p in _STRENGTHS]
         for channel in [*_CHANNELS, "readout"]
     }
-    _plot(result, "noise-channels", "Each channel per layer at 784 qubits", curves, _STRENGTHS, "strength per layer")
+    _plot(result, "noise-channels", "Each channel after each gate, at 784 qubits", curves, _STRENGTHS, "strength")
     gaps = {channel: max(max(gap.values) for _, gap, _ in curve) for channel, curve in curves.items()}
     kept, broken = ([c for c, gap in gaps.items() if (gap < 1e-9) == holds] for holds in (True, False))
     result.summary = f"the symmetry survives {', '.join(kept)}; it is broken by {', '.join(broken) or 'none'}"
     result.text(f"On mixed states {result.summary.replace('_', ' ')}.")
 
     result.text(
-        "Noise per layer flatters a wide circuit: on hardware the readout takes one gate for each pixel and layer, "
-        "and each gate is noisy. Here is a strength of 0.03 both ways, on four and six middle pixels of the 4x4 image. "
-        "The contrast is the mean of |f|, which sets how many shots an answer needs."
+        "The readout qubit takes one gate for each pixel and layer, and each gate is noisy. So noise after each layer "
+        "flatters a wide circuit. Here is depolarising noise of 0.01 both ways. The contrast is the mean of |f|, which "
+        "sets how many shots an answer needs."
     )
     lines = []
-    for width, channel in itertools.product(context.pick([4, 6], [4]), _CHANNELS):
-        noise = Noise(**{channel: 0.03})
-        for where, applied in (("layer", noise), ("gate", per_gate(noise))):
-            rows = measure(width, f"{channel} 0.03 per {where}", noise=applied)
-            lines.append([width, channel.replace("_", " "), where, *rows])
-    result.table(["Data qubits", "Channel", "After each", "Accuracy", "Symmetry gap", "Contrast"], lines)
+    for width, per in itertools.product(trained, ("layer", "gate")):
+        noise = Noise(depolarizing=0.01, per=per)
+        _, _, contrast = measure(width, f"depolarizing 0.01 per {per}", noise=noise)
+        accuracy, _, _ = measure(width, f"depolarizing 0.01 per {per}, 1000 shots", noise=noise, shots=1000)
+        lines.append([width, per, contrast, accuracy])
+    result.table(["Data qubits", "After each", "Contrast", "Accuracy from 1,000 shots"], lines)
     return result

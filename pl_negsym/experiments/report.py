@@ -43,8 +43,8 @@ def reproduce(names: Sequence[str], context: Context, out: Path) -> None:
                 result = _run_one(name, dataclasses.replace(context, tick=bar.update))
             folder.add(name, result, settings)
             print(f"{name} ({time.perf_counter() - start:.0f} s): {result.summary}", flush=True)
-        except (SizeError, DeviceError) as reason:
-            if context.backend is None:
+        except (SizeError, DeviceError, ImportError) as reason:
+            if context.backend is None and not isinstance(reason, ImportError):
                 raise
             skipped[name] = str(reason)
             print(f"{name}: skipped. {reason}", flush=True)

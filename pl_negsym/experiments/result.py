@@ -37,9 +37,9 @@ class Context:
             self.tick()
 
     def require_own_device(self) -> None:
-        """For an experiment of hundreds of blocks, which another backend would run one at a time."""
+        """For an experiment that another backend would take days for, one circuit at a time."""
         if self.backend not in (None, "negsym.qubit"):
-            raise SizeError(f"It has hundreds of small circuits a step, which {self.backend} would run one by one.")
+            raise SizeError(f"It has too many circuits for {self.backend}, which would run them one by one.")
 
     def pick(self, full: Item, quick: Item) -> Item:
         return quick if self.quick else full

@@ -1,1 +1,12 @@
-"""What real devices need. So far that is circuits as OpenQASM."""
+"""Real devices: compiling for them, sending them jobs, and predicting what they will measure.
+
+    Circuit --compile--> few qubits --executable--> the device's own gates --+-- jobs --> shots --> remote's estimates
+                                                                             '-- prediction --> a noisy Circuit
+
+Qiskit is imported only when a circuit is compiled for it. Nothing here knows PennyLane.
+"""
+
+from pl_negsym.hardware.jobs import JobError, Pub
+from pl_negsym.hardware.usage import Usage
+
+__all__ = ["JobError", "Pub", "Usage"]

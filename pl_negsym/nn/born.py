@@ -49,11 +49,10 @@ class BornMachine(BitModel, QuantumModule):
         entangler: `"CNOT"` or `"CZ"`.
         ansatz: Your own circuit in place of ours: a function or template `ansatz(weights, wires)`.
         weight_shape: The shape of your ansatz's weights, if it is not that of ours.
-        backend: A PennyLane device or its name. `None` is `"negsym.qubit"`.
+        backend: A PennyLane device or its name, or a Qiskit backend. `None` is `"negsym.qubit"`.
         shots: Shots for each circuit; `None` is exact.
         diff_method: As for `qp.QNode`.
-        noise: A `Noise` or a `qp.NoiseModel`. Anything but readout error needs a density matrix, and so few qubits
-            in a block.
+        noise: A `Noise` or a `qp.NoiseModel`.
         device: As in torch.
         dtype: As in torch.
 
@@ -123,8 +122,7 @@ class BornMachine(BitModel, QuantumModule):
         """The circuit of one block, or of the whole machine if it has none."""
         if not self._has_layers():
             return Ansatz(self.circuit, n_qubits, self.weight_shape, backend, None)
-        channels = backend.layer_noise.channels if backend.layer_noise else ()
-        template = staircase_template(n_qubits, self.depth, self.rotations, self.entangler, channels)
+        template = staircase_template(n_qubits, self.depth, self.rotations, self.entangler, backend.plain_noise.places)
         return Ansatz(self.circuit, n_qubits, template.shape, backend, template)
 
     def _block_on(self, backend: Backend) -> int | None:
@@ -208,7 +206,7 @@ class BornMachine(BitModel, QuantumModule):
         weights = self.weights if weights is None else weights
         if self._user is None:
             wires = range(qp.math.shape(weights)[-2])  # all, or those of one block
-            HardwareEfficient(weights, wires, self.rotations, self.entangler, self.backend.layer_noise, self.block)
+            HardwareEfficient(weights, wires, self.rotations, self.entangler, self.backend.plain_noise, self.block)
         else:
             wires = self.wires
             self._user.function(weights, wires=wires)
@@ -226,6 +224,10 @@ class BornMachine(BitModel, QuantumModule):
             return self._ansatz(self.backend, self.n_qubits).distribution(weights)
         groups = [own.transpose(-4, -3) for own in in_blocks(weights, -2, block)]
         return BlockDistribution([self._ansatz(self.backend, own.shape[-2]).distribution(own) for own in groups])
+
+    def _sent_for(self, *inputs: Any) -> Tensor:
+        """Without inputs, `cost` and `to_qiskit` are about the shots that give any cost its mean."""
+        return self(*inputs) if inputs else self.expectation(lambda bits: bits.sum(-1))
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pl_negsym.engines.precision import in_double
 from pl_negsym.training.losses import Loss
 
 LogLikelihood = Callable[[Tensor, Tensor], Tensor]
@@ -49,7 +50,7 @@ class Likelihood:
         return y.flatten().long()
 
     def accuracy(self, predicted: Tensor, y: Tensor) -> Tensor:
-        return (self.by_class(predicted).argmax(-1).flatten() == self.labels(y)).double().mean()
+        return in_double(self.by_class(predicted).argmax(-1).flatten() == self.labels(y)).mean()
 
 
 def _flat_targets(y: Tensor, axis: int, wanted: torch.Size, name: str) -> Tensor:

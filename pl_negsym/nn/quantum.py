@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import cloudpickle
 import pennylane as qp
@@ -13,7 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from pl_negsym.engines.limits import by_rows, is_constant
-from pl_negsym.hardware import qasm
+from pl_negsym.hardware.executable import import_qiskit
+from pl_negsym.hardware.jobs import Pub
+from pl_negsym.hardware.usage import Usage, total
+from pl_negsym.plugin import qasm
 from pl_negsym.plugin.backend import (
     KEEP,
     Backend,
@@ -23,6 +26,7 @@ from pl_negsym.plugin.backend import (
     total_shots,
     without_gradient_options,
 )
+from pl_negsym.plugin.counting import CountedJobs, stand_in_for
 from pl_negsym.plugin.simulators import pickled, state_bytes
 from pl_negsym.randomness import current_generator, seeded
 from pl_negsym.tensors import as_real_tensor, check_values, eager
@@ -51,13 +55,6 @@ def _first_value(name: str, shape: Sequence[int], initialiser: Initialiser | Non
 def _takes_no_batch(error: ValueError) -> bool:
     """Whether this is how `qp.BasisEmbedding` and `qp.BasisState` refuse a batch."""
     return str(error).startswith("State must be one-dimensional")
-
-
-class Usage(NamedTuple):
-    """Circuits sent to a device, and their shots in all."""
-
-    circuits: int
-    shots: int
 
 
 class _UserCircuit:
@@ -121,7 +118,7 @@ class QuantumModule(nn.Module):
         wires: The number of wires, or their labels. Needed by devices that cannot infer them.
         broadcast: Whether `circuit` takes a whole batch, indexing features as `x[..., k]`. That is much
             faster than the default, one row at a time.
-        backend: A PennyLane device or its name. `None` is `"negsym.qubit"`.
+        backend: A PennyLane device or its name, or a Qiskit backend. `None` is `"negsym.qubit"`.
         shots: Shots for each circuit; `None` is exact.
         diff_method: As for `qp.QNode`.
         noise: A `Noise` or a `qp.NoiseModel`.
@@ -181,13 +178,13 @@ class QuantumModule(nn.Module):
             self.register_parameter(name, nn.Parameter(_first_value(name, shape, initialiser, empty)))
 
     def _has_layers(self) -> bool:
-        """Whether `circuit` is one of our templates, which take a `Noise` and have an engine."""
+        """Whether `circuit` is one of our templates, which have layers and an engine of their own."""
         return False
 
     def _use(self, backend: Backend) -> None:
         """Adopt a backend. Subclasses extend this to refuse one that they cannot run on."""
-        if not self._has_layers() and backend.layer_noise and backend.layer_noise.has_channels:
-            raise ValueError("Noise acts after each layer, and this circuit names none. Pass a qp.NoiseModel.")
+        if not self._has_layers() and backend.plain_noise.places.after_layer:
+            raise ValueError("Noise with per='layer' needs layers, and this circuit names none. Use per='gate'.")
         self.backend = backend
 
     @property
@@ -240,8 +237,9 @@ class QuantumModule(nn.Module):
     def run_rows(self, circuit: Callable[..., Any], x: Tensor, *weights: Tensor) -> Tensor:
         """`circuit(x, *weights)` on the backend for rows x (rows, features), as (rows, results)."""
         backend, count = self.backend, len(x)
-        if not count:
-            return self.run_rows(circuit, x.new_zeros(1, x.shape[1]), *weights)[:0]
+        if not count:  # only the shape is wanted, which is not worth a job
+            unbilled = self.with_backend(CountedJobs(backend).backend.device) if backend.is_remote else self
+            return unbilled.run_rows(circuit, x.new_zeros(1, x.shape[1]), *weights)[:0]
         inverse = None
         # Where our engines take a batch whole, finding the repeated rows would cost more than it saves.
         if not backend.shots and not (backend.direct and self.broadcast) and is_constant(x):
@@ -298,6 +296,10 @@ class QuantumModule(nn.Module):
             raise
         return result.reshape(*x.shape[:-1], result.shape[-1]).to(result_dtype(result, x.dtype))
 
+    def _sent_for(self, *inputs: Any) -> Tensor:
+        """The call that `cost` and `to_qiskit` are about."""
+        return self(*inputs)
+
     def cost(self, *inputs: Any, gradient: bool = False) -> Usage:
         """What `self(*inputs)`, and with `gradient` its backward pass, would send to the device. Nothing is sent.
 
@@ -305,15 +307,38 @@ class QuantumModule(nn.Module):
         """
 
         @torch.inference_mode(False)
-        def step(twin: nn.Module) -> None:
+        def step(twin: Self) -> None:
             # Copies, so that no gradient reaches the layers that made the input.
             own = [x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs]
             with torch.set_grad_enabled(gradient):
-                output = twin(*own)
+                output = twin._sent_for(*own)
                 if gradient:
                     output.sum().backward()
 
         return count_circuits(self, step)
+
+    def to_qiskit(self, *inputs: Any) -> list[Pub]:
+        """What `self(*inputs)` would send to a Qiskit backend: compiled, parametrised circuits with their values.
+
+        On a Qiskit backend they are in its own gates, and ready for its `SamplerV2`. On any other, they are for no
+        device in particular. Most models give one circuit. Bit k holds the k-th of the wires that it measures.
+        """
+        stand_in = CountedJobs(self.backend)
+        twin = copy.copy(self)
+        twin._use(stand_in.backend)
+        with torch.no_grad():
+            twin._sent_for(*inputs)
+        return stand_in.pubs
+
+    def to_qasm3(self, *inputs: Any) -> str:
+        """The circuit of `to_qiskit` as OpenQASM 3, with an `input` for each parameter. A `QNN` needs no `x` for it."""
+        pub, *others = self.to_qiskit(*inputs)
+        if others:
+            raise ValueError(
+                f"OpenQASM holds one circuit, but this takes {1 + len(others)}. Pass each circuit of to_qiskit to "
+                "qiskit.qasm3.dumps."
+            )
+        return import_qiskit("qiskit.qasm3").dumps(pub.circuit)
 
     def _export(self, call: Callable[[Any], Any]) -> str:
         """`call(circuit)` as OpenQASM, where `circuit` has the user's transforms but no noise."""
@@ -346,11 +371,12 @@ def count_circuits(model: _Module, step: Callable[[_Module], object]) -> Usage:
 
     The step runs on a copy whose device only counts, so nothing is sent and the model stays as it is.
     """
-    counter = qp.device("null.qubit")
-    with qp.Tracker(counter) as tracker, seeded(0), torch.inference_mode(False):
+    stand_ins = []
+    with seeded(0), torch.inference_mode(False):
         twin = copy.deepcopy(model)
         for module in twin.modules():
             if isinstance(module, QuantumModule):
-                module._use(module.backend.replace(counter, shots=module.shots, noise=None))
+                stand_ins.append(stand_in_for(module.backend))
+                module._use(stand_ins[-1].backend)
         step(twin)
-    return Usage(tracker.totals.get("executions", 0), tracker.totals.get("shots", 0))
+    return total([own.usage for own in stand_ins if own.usage.circuits])

@@ -1,5 +1,6 @@
 """Where and how a circuit runs: the device, shots, gradients and noise."""
 
+import copy
 import enum
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
@@ -13,14 +14,17 @@ from pennylane.measurements import MeasurementProcess
 from torch import Tensor
 
 from pl_negsym.checks import check_count
+from pl_negsym.circuit.calibration import Calibration
 from pl_negsym.engines.choose import Options
 from pl_negsym.engines.limits import can_branch
 from pl_negsym.engines.noise import Noise
+from pl_negsym.hardware.jobs import Service, is_qiskit_backend
 from pl_negsym.plugin import derivatives, simulators
-from pl_negsym.plugin.channels import readout_error
+from pl_negsym.plugin.channels import gate_noise, readout_error
 from pl_negsym.plugin.device import NegsymQubit, with_seeded_sampler
 from pl_negsym.plugin.noise_models import apply_noise_model
 from pl_negsym.plugin.queuing import unrecorded
+from pl_negsym.plugin.remote import QiskitDevice, call_together
 from pl_negsym.plugin.samples import samples_from_counts
 from pl_negsym.plugin.simulate import simulate_batch, simulate_rows
 from pl_negsym.plugin.simulators import OURS
@@ -47,6 +51,7 @@ class Keep(enum.Enum):
 
 
 KEEP = Keep.KEEP
+_NO_NOISE = Noise()
 
 # The arguments of `qp.QNode` that a backend passes on, with their defaults. The first three belong to a `diff_method`.
 GRADIENT_OPTIONS: dict[str, Any] = {"gradient_kwargs": {}, "grad_on_execution": "best", "device_vjp": False}
@@ -93,7 +98,7 @@ class Backend:
     an object is used as it is, with its own seed.
 
     Args:
-        device: A PennyLane device, its name, or `None` for ours.
+        device: A PennyLane device or its name, a Qiskit backend, or `None` for ours.
         wires: The circuit's wires, if they are known.
         shots: `KEEP` takes the device's own.
         diff_method: As for `qp.QNode`.
@@ -105,7 +110,9 @@ class Backend:
         is_ours: Whether it is our device, with no transform or subclass to change what it computes.
         backprop: Whether torch differentiates through the simulation.
         shifts_plainly: Whether gradients from shots come from parameter shift with its usual shifts.
-        direct: Whether a module may skip the QNode and call an engine.
+        is_remote: Whether it is a Qiskit backend.
+        skips_qnode: Whether the engines may be given a tape that `with_noise` has prepared.
+        direct: Whether a module may also skip the tape, and give them its template.
         engine_options: What our device was told about the choice of an engine.
         stream: Our device's own random numbers, if it was given a seed.
     """
@@ -119,8 +126,12 @@ class Backend:
         noise: Any = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
+        if is_qiskit_backend(device):
+            device = QiskitDevice(Service(device))
         if not isinstance(device, str | qp.devices.Device | None):
-            raise TypeError(f"backend must be a PennyLane device or its name, not {type(device).__name__}.")
+            raise TypeError(
+                f"backend must be a PennyLane device or its name, or a Qiskit backend, not {type(device).__name__}."
+            )
         if not isinstance(noise, Noise | qp.NoiseModel | None):
             raise TypeError(f"noise must be a pl_negsym.Noise or a qp.NoiseModel, not {type(noise).__name__}.")
         if unknown := sorted((options or {}).keys() - OPTIONS.keys()):
@@ -129,7 +140,8 @@ class Backend:
         self.name: str = self.device if isinstance(self.device, str) else simulators.short_name(self.device)
         self.wires = wires
         self.diff_method = diff_method
-        self.noise = None if isinstance(noise, Noise) and noise == Noise() else noise
+        self.is_remote = isinstance(device, QiskitDevice)
+        self.noise = None if isinstance(noise, Noise) and self._has_already(noise) else noise
         self.options = {name: value for name, value in (options or {}).items() if value not in (None, OPTIONS[name])}
         simulators.require_state(self.name, len(wires or ()))
         opened = self.opened(seed=0)
@@ -144,8 +156,13 @@ class Backend:
         self.backprop = self._backpropagates(opened)
         self.shifts_plainly = diff_method in _PARAMETER_SHIFT and "gradient_kwargs" not in self.options
         sampled = bool(self.shots) and self.shifts_plainly
-        has_rules = isinstance(noise, qp.NoiseModel)
-        self.direct = self.is_ours and (self.backprop or sampled) and not has_rules and not self.options
+        self.skips_qnode = self.is_ours and (self.backprop or sampled) and not self.options
+        self.direct = self.skips_qnode and not isinstance(noise, qp.NoiseModel)
+
+    def _has_already(self, noise: Noise) -> bool:
+        """Whether there is nothing to add: no error at all, or the noise of this very device."""
+        is_its_own = self.is_remote and noise.calibration is not None and noise.calibration.name == self.name
+        return noise.is_ideal or is_its_own
 
     def replace(self, device: Any = KEEP, wires: Any = KEEP, /, **settings: Any) -> "Backend":
         """This backend with another device, wires, `shots`, `diff_method`, `noise` or some of `OPTIONS`."""
@@ -169,23 +186,32 @@ class Backend:
             raise ValueError(
                 f"diff_method={self.diff_method!r} cannot work with shots. Pass diff_method='parameter-shift'."
             )
-        if self.name == "qiskit.remote" and not self.shots:
+        if (self.is_remote or self.name == "qiskit.remote") and not self.shots:
             raise ValueError("Hardware gives no exact expectations. Pass shots=, such as shots=1024.")
+        if self.is_remote and (self.options or self.diff_method not in (*_PARAMETER_SHIFT, None)):
+            raise ValueError(
+                f"{self.name} takes gradients by plain parameter shift, and no options of a QNode. Leave those out, or "
+                "pass qp.device('qiskit.remote', ...) as the backend."
+            )
         try:
             qp.QNode(lambda: None, opened, diff_method=self.diff_method, **self.options)
         except qp.exceptions.QuantumFunctionError as error:
             error.add_note(f"Pass diff_method='best' to let {self.name} choose.")
             raise
-        if self.noise is not None:
-            wire = opened.wires[0] if opened.wires else 0
-            try:
-                with unrecorded():
-                    probe = qp.tape.QuantumScript([qp.BitFlip(0.5, wire)], [qp.expval(qp.Z(wire))], shots=self.shots)
-                    opened.preprocess_transforms(opened.setup_execution_config(circuit=probe))([probe])
-            except DeviceError as error:
-                raise DeviceError(
-                    f"{self.name} cannot apply noise. Use the default backend, or pass noise=None."
-                ) from error
+        if self.noise is not None and not self._applies_noise(opened):
+            raise DeviceError(f"{self.name} cannot apply noise of this kind. Use the default backend, or noise=None.")
+
+    def _applies_noise(self, opened: Any) -> bool:
+        if self.is_remote or self.calibration is not None:
+            return self.is_ours
+        wire = opened.wires[0] if opened.wires else 0
+        try:
+            with unrecorded():
+                probe = qp.tape.QuantumScript([qp.BitFlip(0.5, wire)], [qp.expval(qp.Z(wire))], shots=self.shots)
+                opened.preprocess_transforms(opened.setup_execution_config(circuit=probe))([probe])
+        except DeviceError:
+            return False
+        return True
 
     def _backpropagates(self, opened: Any, tape: Any = None) -> bool:
         if self.shots or self.diff_method not in ("best", "backprop"):
@@ -193,32 +219,57 @@ class Backend:
         return opened.supports_derivatives(qp.devices.ExecutionConfig(gradient_method="backprop"), tape)
 
     @property
-    def layer_noise(self) -> Noise | None:
-        """The noise that a template applies after each layer."""
-        return self.noise if isinstance(self.noise, Noise) else None
+    def calibration(self) -> Calibration | None:
+        """The device whose noise is simulated."""
+        return self.noise.calibration if isinstance(self.noise, Noise) else None
+
+    @property
+    def plain_noise(self) -> Noise:
+        """The channels and the readout error that a `Noise` lists. Our templates apply those channels themselves."""
+        return self.noise if isinstance(self.noise, Noise) and self.calibration is None else _NO_NOISE
 
     def opened(self, seed: int) -> Any:
         """The device. One that was given by name gets this seed."""
-        return simulators.open_device(self.name, self.wires, seed) if isinstance(self.device, str) else self.device
+        opened = simulators.open_device(self.name, self.wires, seed) if isinstance(self.device, str) else self.device
+        if self.calibration is not None and type(opened) is NegsymQubit:
+            opened = copy.copy(opened)
+            opened.engine_options = opened.engine_options._replace(calibration=self.calibration)
+        return opened
 
     def qnode(self, circuit: Callable[..., Any], transforms: Sequence[Any] = ()) -> Any:
         """`circuit` as a QNode on this backend, with its shots and noise, after a user's `transforms`."""
-        opened = self.opened(seed=draw_seed() if self.shots and not self.is_ours else 0)
+        opened = self.opened(seed=draw_seed() if self.shots and not (self.is_ours or self.is_remote) else 0)
         qnode = qp.QNode(circuit, opened, diff_method=self.diff_method, shots=self.shots, cache=False, **self.options)
         pipeline = qnode.compile_pipeline
-        if transforms or not self.is_ours or isinstance(self.noise, qp.NoiseModel):
+        if transforms:
             pipeline.add_transform(expand_templates)
         for transform in transforms:
             pipeline.append(transform)
+        if self.is_remote:
+            return qnode
         if self.noise is not None or not self.is_ours:
             pipeline.add_transform(name_measured_wires, opened.wires)
-        if isinstance(self.noise, qp.NoiseModel):
-            pipeline.add_transform(apply_noise_model, self.noise)
-        elif self.noise and self.noise.readout:
-            pipeline.add_transform(readout_error, self.noise.readout)
+        for transform, *arguments in self._noise_transforms():
+            pipeline.add_transform(transform, *arguments)
+        if self.plain_noise.readout:
+            pipeline.add_transform(readout_error, self.plain_noise.readout)
+        if not self.is_ours:
+            pipeline.add_transform(expand_templates)
         if self.shots and not simulators.samples_shot_by_shot(self.name):
             pipeline.add_transform(samples_from_counts)
         return qnode
+
+    def _noise_transforms(self) -> list[tuple[Any, ...]]:
+        """Those that add channels among the gates, each with its arguments."""
+        if isinstance(self.noise, qp.NoiseModel):
+            return [(expand_templates,), (apply_noise_model, self.noise)]
+        return [(gate_noise, self.noise)] if self.plain_noise.places.after_gate else []
+
+    def with_noise(self, tape: Any) -> Any:
+        """A tape of one measurement with its channels, but for the readout error of a `Noise`."""
+        for transform, *arguments in self._noise_transforms():
+            (tape,), _ = transform(tape, *arguments)
+        return tape
 
     def _execution_options(self, order: int) -> dict[str, Any]:
         """The arguments of `qp.execute` for results that can be differentiated `order` times."""
@@ -300,14 +351,16 @@ class Backend:
         The result is (values,) or, for a circuit that takes a batch of so many `rows`, (rows, values). It has the
         precision and the device of the last argument, unless it holds integer samples.
         """
+        if self.is_remote:
+            return self.run_all(circuit, [args], rows, transforms)[0]
         last = args[-1]
-        if self._skips_qnode(transforms):
+        if self._runs_tapes(transforms):
             with unrecorded():
                 tape = self._record(circuit, args)
                 if tape is not None:
                     return _shaped(*simulate_batch(tape, self.engine_options, last.dtype), rows, last)
-        if not self.is_ours:
-            args = tuple(arg.to("cpu", torch.float64 if arg.is_floating_point() else None) for arg in args)
+        if not (self.is_ours and self.backprop):  # other devices, and PennyLane's gradient rules, need the CPU
+            args = tuple(arg.cpu().double() if arg.is_floating_point() else arg.cpu() for arg in args)
         batch = rows
 
         @qp.transform
@@ -320,19 +373,36 @@ class Backend:
 
         with unrecorded(), drawing_from(self.stream), nullcontext() if self.is_ours else derivatives.DoublePrecision():
             qnode = self.qnode(lambda *own: _measurements_of(circuit(*own)), transforms)
-            parts = [as_tensor(part) for part in qp.pytrees.flatten(execute(qnode)(*args))[0]]
-        return _shaped(torch.cat([part.reshape(batch or 1, -1) for part in parts], 1), batch, rows, last)
+            results = execute(qnode)(*args)
+        return _shaped(_flattened(results, batch), batch, rows, last)
+
+    def run_all(
+        self,
+        circuit: Callable[..., Any],
+        calls: Sequence[Sequence[Tensor]],
+        rows: int | None = None,
+        transforms: Sequence[Any] = (),
+    ) -> list[Tensor]:
+        """`run` for each of several sets of arguments. On a Qiskit backend they all go in one job."""
+        if not self.is_remote:
+            return [self.run(circuit, *args, rows=rows, transforms=transforms) for args in calls]
+        qnode = self.qnode(lambda *own: _measurements_of(circuit(*own)), transforms)
+        shaped = []
+        for args, (results, batch) in zip(calls, call_together(qnode, calls), strict=True):
+            batch = rows if transforms or rows is None else batch
+            shaped.append(_shaped(_flattened(results, batch), batch, rows, args[-1]))
+        return shaped
 
     def run_each(self, circuit: Callable[..., Any], x: Tensor, *args: Tensor, transforms: Sequence[Any] = ()) -> Tensor:
         """`run` for each row of `x`, as (rows, values). On our engines the rows still run together."""
-        if self._skips_qnode(transforms):
+        if self._runs_tapes(transforms):
             with unrecorded():
                 tapes = [self._record(circuit, (row, *args)) for row in x]
                 if all(tape is not None for tape in tapes):
                     return _shaped(simulate_rows(tapes, self.engine_options, x.dtype), len(x), len(x), x)
-        return torch.stack([self.run(circuit, row, *args, transforms=transforms) for row in x])
+        return torch.stack(self.run_all(circuit, [(row, *args) for row in x], None, transforms))
 
-    def _skips_qnode(self, transforms: Sequence[Any]) -> bool:
+    def _runs_tapes(self, transforms: Sequence[Any]) -> bool:
         return self.direct and not self.shots and not transforms
 
     def _record(self, circuit: Callable[..., Any], args: Sequence[Tensor]) -> Any:
@@ -347,9 +417,9 @@ class Backend:
         ):
             return None
         require_wires(tape, self._device_wires)
-        tape = with_measured_wires(tape, self._device_wires)
-        if self.noise and self.noise.readout:
-            (tape,), _ = readout_error(tape, self.noise.readout)
+        tape = self.with_noise(with_measured_wires(tape, self._device_wires))
+        if self.plain_noise.readout:
+            (tape,), _ = readout_error(tape, self.plain_noise.readout)
         return tape
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
@@ -380,6 +450,11 @@ def _measurements_of(returned: Any) -> list[Any]:
     return measurements
 
 
+def _flattened(results: Any, batch: int | None) -> Tensor:
+    """A QNode's results, however they are nested, as (batch or 1, values)."""
+    return torch.cat([as_tensor(part).reshape(batch or 1, -1) for part in qp.pytrees.flatten(results)[0]], 1)
+
+
 def _shaped(values: Tensor, batch: int | None, rows: int | None, like: Tensor) -> Tensor:
     """Values (batch or 1, count) in the form that `Backend.run` promises."""
     if rows is not None and batch not in (None, rows):
@@ -391,4 +466,4 @@ def _shaped(values: Tensor, batch: int | None, rows: int | None, like: Tensor) -
         values = values.T.flatten()
     elif batch is None:
         values = values.expand(rows, -1)
-    return values.to(like.device, None if values.dtype == torch.long else result_dtype(values, like.dtype))
+    return values.to(torch.long if values.dtype == torch.long else result_dtype(values, like.dtype)).to(like.device)

@@ -1,10 +1,14 @@
-"""Readout error as PennyLane channels."""
+"""A `Noise` as PennyLane channels, in any circuit."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pennylane as qp
 
+from pl_negsym.circuit import Gate
+from pl_negsym.engines.noise import Noise
 from pl_negsym.plugin.queuing import unrecorded
+from pl_negsym.plugin.reader import as_operations
 from pl_negsym.plugin.transforms import only_result
 
 
@@ -19,3 +23,34 @@ def readout_error(tape: Any, probability: float) -> Any:
     with unrecorded():
         errors = [qp.DepolarizingChannel(1.5 * probability, wires=wire) for wire in tape.wires]
     return [tape.copy(operations=[*tape.operations, *errors])], only_result
+
+
+def _is_one_gate(op: Any) -> bool:
+    """Whether an operation on two wires is a gate, and not a template or a product of several."""
+    is_template = op.__module__.startswith(("pennylane.templates.", "pl_negsym."))
+    return op.has_matrix and not is_template and not isinstance(op, qp.ops.Prod | qp.operation.StatePrepBase)
+
+
+def _with_gate_noise(op: Any, noise: Noise) -> Iterator[Any]:
+    has_it_already = op.__module__.startswith("pl_negsym.") and op.hyperparameters.get("noise") == noise
+    is_no_gate = isinstance(op, qp.operation.Channel | qp.Identity | qp.Barrier | qp.GlobalPhase | qp.Snapshot)
+    if len(op.wires) < 2 or has_it_already or is_no_gate:
+        yield op
+    elif isinstance(op, qp.ops.Conditional):
+        raise ValueError("Noise is not applied to conditional two-qubit gates. Use qp.defer_measurements first.")
+    elif len(op.wires) == 2 and _is_one_gate(op):
+        yield op
+        yield from as_operations((Gate(kind, (place,)) for place in (0, 1) for kind in noise.channels), op.wires, ())
+    elif op.has_decomposition:
+        for part in op.decomposition():
+            yield from _with_gate_noise(part, noise)
+    else:
+        raise ValueError(f"Noise follows each two-qubit gate, and {op.name} has no such form. Pass a qp.NoiseModel.")
+
+
+@qp.transform
+def gate_noise(tape: Any, noise: Noise) -> Any:
+    """Put the channels on both wires after each two-qubit gate. Wider operations are decomposed into such gates."""
+    with unrecorded():
+        operations = [part for op in tape.operations for part in _with_gate_noise(op, noise)]
+    return [tape.copy(operations=operations)], only_result

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qp
-from pennylane.devices import ExecutionConfig, preprocess
+from pennylane.devices import ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.exceptions import DeviceError
 from pennylane.measurements import (
@@ -25,7 +25,7 @@ from pl_negsym.engines.choose import ENGINES, Options
 from pl_negsym.plugin import transforms
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.simulate import simulate
-from pl_negsym.plugin.transforms import in_double, only_result
+from pl_negsym.plugin.transforms import in_double
 from pl_negsym.randomness import Seed, Stream, draw_seed, drawing_from
 from pl_negsym.tensors import as_tensor, eager
 
@@ -62,11 +62,7 @@ def _prepare(tape: Any, device_wires: Any, expand_templates: bool) -> Any:
             raise DeviceError(
                 f"{mp} is not accepted {'with finite' if tape.shots else 'without'} shots on negsym.qubit."
             )
-    tapes, finish = [tape], only_result
-    if transforms.has_dynamic_parts(tape.operations):
-        with unrecorded():
-            (tape,), _ = preprocess.device_resolve_dynamic_wires(tape, None, allow_resets=False)
-            tapes, finish = qp.defer_measurements(tape)
+    tapes, finish = transforms.without_dynamic_parts(tape)
     return [_ExactlyHashed(own.operations, own.measurements, own.shots, own.trainable_params) for own in tapes], finish
 
 
@@ -136,14 +132,14 @@ def _as_tensors(result: Any) -> Any:
 @simulator_tracking
 @single_tape_support
 class NegsymQubit(qp.devices.Device):
-    """Exact simulation of any circuit, on whichever of four engines is fastest for it, with whole batches.
+    """Exact simulation of any circuit, on whichever of five engines is fastest for it, with whole batches.
 
     Args:
         wires: As for any device.
         shots: Deprecated by PennyLane; set them on the QNode.
         seed: An integer or a generator, for random numbers of the device's own. By default they follow
             `torch.manual_seed`.
-        engine: `"star"`, `"mps"`, `"vector"` or `"network"`, to force one.
+        engine: `"star"`, `"mps"`, `"vector"`, `"mpo"` or `"network"`, to force one.
         max_state_wires: The most wires that may go on a state vector. A density matrix counts double. By default
             only the limits on memory and time hold.
 
@@ -214,8 +210,8 @@ class NegsymQubit(qp.devices.Device):
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         config = execution_config or ExecutionConfig()
         _refuse_unsupported(config)
-        given = {name: config.device_options.get(name, own) for name, own in self.engine_options._asdict().items()}
-        options = _engine_options(**given)
+        given = {**self.engine_options._asdict(), **config.device_options}
+        options = _engine_options(given["engine"], given["max_state_wires"])._replace(calibration=given["calibration"])
         results = []
         with drawing_from(self.stream), unrecorded():
             for tape in circuits:

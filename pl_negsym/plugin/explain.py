@@ -20,7 +20,7 @@ class Explanation:
     """The route of a circuit. Print it.
 
     Attributes:
-        engine: `"star"`, `"mps"`, `"vector"` or `"network"`, or `None` if the circuit would be refused.
+        engine: `"star"`, `"mps"`, `"vector"`, `"mpo"` or `"network"`, or `None` if the circuit would be refused.
         seconds: Its time, forward and backward, as estimated for two CPU cores. It can be off by a few times.
         bytes: Its peak memory for one piece of the batch, as estimated.
         others: For each other engine, what it would cost, or why it does not take the circuit.

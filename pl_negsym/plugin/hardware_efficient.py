@@ -7,7 +7,7 @@ import pennylane as qp
 
 from pl_negsym.checks import check_block
 from pl_negsym.circuit.templates import ENTANGLERS, ROTATIONS, StaircaseTemplate, staircase_template
-from pl_negsym.engines.noise import Noise
+from pl_negsym.engines.noise import Noise, require_channels
 from pl_negsym.plugin.reader import as_operations
 
 
@@ -30,8 +30,7 @@ def _template(
     weights: Any, rotations: Sequence[str], entangler: str, noise: Noise | None, block: int | None
 ) -> StaircaseTemplate:
     layers, n_qubits, _ = qp.math.shape(weights)[-3:]
-    channels = noise.channels if noise else ()
-    return staircase_template(n_qubits, layers - 1, tuple(rotations), entangler, channels, block)
+    return staircase_template(n_qubits, layers - 1, tuple(rotations), entangler, (noise or Noise()).places, block)
 
 
 class HardwareEfficient(qp.operation.Operation):
@@ -45,7 +44,7 @@ class HardwareEfficient(qp.operation.Operation):
         wires: The wires, in the order of the chain.
         rotations: One or more of `"RX"`, `"RY"` and `"RZ"`.
         entangler: `"CNOT"` or `"CZ"`.
-        noise: Channels to apply on every wire after each rotation layer.
+        noise: Its channels follow each entangler or each rotation layer. Readout error is left to the backend.
         block: Leave out the entangler after every `block` wires.
 
     Examples:
@@ -80,6 +79,7 @@ class HardwareEfficient(qp.operation.Operation):
                 f"but it has {shape}."
             )
         block = check_block(block, len(wires))
+        require_channels(noise)
         self._hyperparameters = {"rotations": names, "entangler": entangler, "noise": noise, "block": block}
         super().__init__(weights, wires=wires)
 

@@ -39,7 +39,7 @@ class Questions:
         self.layout = runner.reading.layout
         self._flags = runner.reading.postselected
         self._words: dict[Word, int] = {}
-        self._extra: list[Any] = []
+        self.extra: list[Any] = []  # coefficients, which become the last arrays among the parameters
         self._answers: dict[Turns, dict[Quantity, Any]] = {}
         self.means: Any = None  # (rows, words), once it has run
         # The place of the postselected bits among all that the flags could show.
@@ -49,13 +49,21 @@ class Questions:
         self._answers.setdefault(turns, {})[quantity] = None
         return lambda: self._answers[turns][quantity]
 
+    def asked(self) -> list[tuple[Turns, list[Quantity]]]:
+        """The quantities that are wanted, by the turns that come before them."""
+        if self._words:
+            self._ask(Expectations(tuple(self._words)))
+        return [(turns, list(answers)) for turns, answers in self._answers.items()]
+
     def run(self) -> None:
+        self.receive([self._runner(quantities, turns, self.extra) for turns, quantities in self.asked()])
+
+    def receive(self, results: Sequence[Sequence[Any]]) -> None:
+        """Take the values of what was `asked`."""
+        for answers, own in zip(self._answers.values(), results, strict=True):
+            answers.update(zip(answers, own, strict=True))
         if self._words:
-            self._ask(means := Expectations(tuple(self._words)))
-        for turns, answers in self._answers.items():
-            answers.update(zip(answers, self._runner(list(answers), turns, self._extra), strict=True))
-        if self._words:
-            self.means = self._answers[()][means]
+            self.means = self._answers[()][Expectations(tuple(self._words))]
             if self._flags:
                 self.means = self.means / self.means[:, self._words[self._conditioned(())], None]
 
@@ -80,8 +88,8 @@ class Questions:
 
     def mean_square(self, terms: Terms) -> Later:
         """Of a sum of Pauli words, without postselection."""
-        self._extra.append(real_vector(terms.coefficients))
-        return self._ask(MeanSquare(tuple(terms.words), self.layout.n_arrays + len(self._extra) - 1))
+        self.extra.append(real_vector(terms.coefficients))
+        return self._ask(MeanSquare(tuple(terms.words), self.layout.n_arrays + len(self.extra) - 1))
 
     def joint_probabilities(self, labels: Sequence[Hashable], turns: Turns = ()) -> Later:
         """The probability of each outcome together with the postselected bits."""
@@ -197,7 +205,7 @@ def _moment_of_eigenvalues(questions: Questions, mp: Any) -> Later:
     return moment
 
 
-def _plan(questions: Questions, mp: Any) -> Later:
+def plan_measurement(questions: Questions, mp: Any) -> Later:
     kind = type(mp)
     if kind in (kinds.ExpectationMP, kinds.VarianceMP) and mp.obs is None:
         return _moment_of_eigenvalues(questions, mp)
@@ -227,7 +235,7 @@ def _plan(questions: Questions, mp: Any) -> Later:
 def measure_exactly(runner: Runner, measurements: Sequence[Any]) -> list[Any]:
     """Each measurement's value, with the rows first."""
     questions = Questions(runner)
-    values = [_plan(questions, mp) for mp in measurements]
+    values = [plan_measurement(questions, mp) for mp in measurements]
     questions.run()
     return [value() for value in values]
 
@@ -235,7 +243,7 @@ def measure_exactly(runner: Runner, measurements: Sequence[Any]) -> list[Any]:
 def measure_as_one_tensor(runner: Runner, measurements: Sequence[Any]) -> Tensor:
     """The same in torch, flattened and joined: (rows, values)."""
     questions = Questions(runner)
-    values = [_plan(questions, mp) for mp in measurements]
+    values = [plan_measurement(questions, mp) for mp in measurements]
     questions.run()
     places = [value.place for value in values if isinstance(value, _Column)]
     if len(places) == len(values) and places == list(range(questions.means.shape[1])):

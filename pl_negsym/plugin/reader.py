@@ -135,6 +135,15 @@ class Reader(ABC):
             self.steps, self.is_nested = steps, was_nested
 
 
+def in_simpler_gates(op: Any) -> list[Any] | None:
+    """An operation as others that are nearer to the gate table, or `None` if it has no such form."""
+    if op.has_decomposition:
+        return op.decomposition()
+    if op.has_matrix and not isinstance(op, qp.Projector | qp.QubitUnitary):
+        return [qp.QubitUnitary(op.matrix(), op.wires, unitary_check=True)]
+    return None
+
+
 def _rotation(op: Any) -> Step:
     if type(op) is qp.GlobalPhase:
         return Step(gates.GLOBAL_PHASE, (), op.data)

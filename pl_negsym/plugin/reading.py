@@ -15,7 +15,8 @@ from pl_negsym.circuit import Circuit, Gate, Parameters, gates
 from pl_negsym.circuit.gates import Kind
 from pl_negsym.circuit.templates import Template, template_circuit
 from pl_negsym.engines.limits import can_branch
-from pl_negsym.plugin.reader import CHANNELS, Reader, Step
+from pl_negsym.engines.precision import moved
+from pl_negsym.plugin.reader import CHANNELS, Reader, Step, in_simpler_gates
 from pl_negsym.plugin.templates import read_template
 from pl_negsym.plugin.transforms import holds_product
 from pl_negsym.tensors import as_tensor, stack
@@ -69,6 +70,19 @@ class _EngineReader(Reader):
             self._add_array(gates.matrix_gate(name, n_wires, False), op, matrix, 2)
         else:
             raise DeviceError(f"{name} is not supported on negsym.qubit: it is neither a unitary gate nor a channel.")
+
+
+class _DeviceReader(_EngineReader):
+    """Takes templates whole, and decomposes any other operation down to the gate table."""
+
+    def add_other(self, op: Any) -> None:
+        if step := read_template(op):
+            self.steps.append(step)
+        elif (parts := in_simpler_gates(op)) is not None:
+            self.add_all(parts)
+        else:
+            what = "postselection" if isinstance(op, qp.Projector) else op.name
+            raise DeviceError(f"A device runs only gates, and this circuit has {what}. Take it out.")
 
 
 def _kraus_operators(op: Any) -> Any:
@@ -162,7 +176,9 @@ class Layout:
                 tables.append(parts[0])
             else:
                 tables.append(torch.cat(parts, -1) if parts else torch.empty(*lead, 0, dtype=dtype, device=device))
-        arrays = [as_tensor(values[place]).to(device)[() if self.batched[place] else None] for place in self._arrays]
+        arrays = [
+            moved(as_tensor(values[place]), device)[() if self.batched[place] else None] for place in self._arrays
+        ]
         arrays += [as_tensor(value).to(device, dtype)[None] for value in values[len(self.batched) :]]
         return Parameters(tables[0], tables[1], tuple(arrays))
 
@@ -194,9 +210,12 @@ def _batch_size(values: Sequence[Any], batched: Sequence[bool]) -> int | None:
     return sizes.pop() if sizes else None
 
 
-def read(operations: Sequence[Any], measured: Sequence[Hashable]) -> Reading:
-    """Operations without mid-circuit measurements. The circuit also has the `measured` wires."""
-    reader = _EngineReader().add_all(operations)
+def read(operations: Sequence[Any], measured: Sequence[Hashable], *, for_device: bool = False) -> Reading:
+    """Operations without mid-circuit measurements. The circuit also has the `measured` wires.
+
+    One that is read `for_device` has only the gates of the table, and so can be compiled.
+    """
+    reader = (_DeviceReader() if for_device else _EngineReader()).add_all(operations)
     values = [value for step in reader.steps for value in step.values]
     own_axes = [count for step in reader.steps for count in step.axes or (0,) * len(step.values)]
     extra_axes = [getattr(value, "ndim", 0) - count for value, count in zip(values, own_axes, strict=True)]

@@ -18,6 +18,8 @@ from pl_negsym.circuit.structure import turns_to_z
 from pl_negsym.engines.choose import Job, NoEngine, Options, Route, choose
 from pl_negsym.engines.limits import SizeError
 from pl_negsym.engines.program import Workload
+from pl_negsym.hardware.executable import DoesNotFit
+from pl_negsym.hardware.prediction import predicted_route
 from pl_negsym.plugin import foreign
 from pl_negsym.plugin.reading import Reading
 from pl_negsym.tensors import accelerator_of
@@ -34,10 +36,10 @@ class CircuitTooCostly(SizeError, DeviceError):
 def choose_route(job: Job, labels: Sequence[Any] = (), subject: str = "") -> Route:
     """The router's choice, or its refusal as the error that PennyLane's users expect of a device."""
     try:
-        return choose(job, labels, subject)
+        return choose(job, labels, subject) if job.options.calibration is None else predicted_route(job, subject)
     except SizeError as error:
         raise CircuitTooCostly(str(error)) from None
-    except NoEngine as error:
+    except (NoEngine, DoesNotFit) as error:
         raise DeviceError(str(error)) from None
 
 
@@ -52,7 +54,7 @@ def interface_of(values: Iterable[Any]) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _turned(circuit: Circuit, turns: Turns) -> Circuit:
+def turned(circuit: Circuit, turns: Turns) -> Circuit:
     return Circuit(circuit.n_wires, lambda: [*circuit.gates, *turns_to_z(dict(turns))]) if turns else circuit
 
 
@@ -95,7 +97,7 @@ class Runner:
 
     def _route(self, quantities: tuple[Quantity, ...], turns: Turns, dtype: torch.dtype, gradient: bool) -> Route:
         layout = self.reading.layout
-        job = Job(_turned(layout.circuit, turns), quantities, dtype, Workload(self.rows, gradient), self._options)
+        job = Job(turned(layout.circuit, turns), quantities, dtype, Workload(self.rows, gradient), self._options)
         return choose_route(job, layout.labels)
 
     def _through_foreign(self, quantities: tuple[Quantity, ...], turns: Turns, values: list[Any]) -> list[Any]:

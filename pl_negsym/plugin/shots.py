@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from pennylane import measurements as kinds
 
-from pl_negsym.circuit.quantities import Samples, Word, shared_settings
+from pl_negsym.circuit.quantities import Samples, Word, shared_settings, word_values
 from pl_negsym.engines import tables
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.plugin.measurements import Questions
@@ -68,12 +68,16 @@ class _Shots:
 
         return bits
 
-    def draw(self) -> None:
-        settings, chosen = shared_settings(self._wanted)
-        drawn = [({wire: column for column, wire in enumerate(own)}, self._draw(own)) for own in settings]
-        self._drawn = [drawn[place] for place in chosen]
+    def settings(self) -> list[dict[int, str]]:
+        return shared_settings(self._wanted)[0]
 
-    def _draw(self, setting: dict[int, str]) -> NDArray[np.bool_]:
+    def receive(self, drawn: Sequence[NDArray[np.bool_]]) -> None:
+        """Take the bits (rows, shots, wires) of each of the settings."""
+        settings, chosen = shared_settings(self._wanted)
+        columns = [{wire: column for column, wire in enumerate(own)} for own in settings]
+        self._drawn = [(columns[place], drawn[place]) for place in chosen]
+
+    def simulate(self, setting: dict[int, str]) -> NDArray[np.bool_]:
         if not setting:
             return np.zeros((self.runner.rows, self.total, 0), bool)
         if self.runner.reading.postselected:
@@ -90,14 +94,6 @@ class _Shots:
         return _drawn_from(probabilities_in_eigenbasis(observable, density), self.total)
 
 
-def _word_values(word: Word, bits: NDArray) -> NDArray:
-    """A word's value (rows, shots), from its wires' bits."""
-    letters = np.array([letter for _, letter in word], str)
-    is_projector = np.isin(letters, ["0", "1"])
-    passes = (bits[..., is_projector] == (letters[is_projector] == "1")).all(-1)
-    return passes * (1.0 - 2 * (bits[..., ~is_projector].sum(-1) % 2))
-
-
 def _sum_in_each_shot(shots: _Shots, terms: Terms, together: dict[int, str] | None) -> Callable[[], NDArray]:
     """An observable's values (rows, shots). Unless its words are measured `together`, only their mean is right."""
     shared = None if together is None else shots.want(tuple(together.items()))
@@ -105,7 +101,7 @@ def _sum_in_each_shot(shots: _Shots, terms: Terms, together: dict[int, str] | No
 
     def values() -> NDArray:
         parts = [
-            (coefficient, _word_values(word, bits([wire for wire, _ in word])))
+            (coefficient, word_values(word, bits([wire for wire, _ in word])))
             for coefficient, word, bits in zip(terms.coefficients, terms.words, sources, strict=True)
         ]
         for coefficient, other in terms.others:
@@ -142,10 +138,7 @@ def _statistic(mp: Any, outcomes: NDArray) -> Any:
         return [_counts(mp, row) for row in outcomes]
     if isinstance(mp, kinds.SampleMP):
         return outcomes.astype(mp.numeric_type)
-    rows, shots, width = outcomes.shape
-    require_memory(8 * rows << width, f"probs on {width} wires", _FEWER_WIRES)
-    numbers = outcomes @ 2 ** np.arange(width)[::-1]
-    return np.stack([np.bincount(row, minlength=2**width) for row in numbers]) / shots
+    return tables.shares(outcomes)
 
 
 def _by_pennylane(mp: Any, bits: NDArray, wires: Any) -> Any:
@@ -193,12 +186,23 @@ def _plan(shots: _Shots, mp: Any) -> Callable[[], Estimate]:
     return estimate
 
 
-def measure_with_shots(
-    runner: Runner, measurements: Sequence[Any], shots: Any, postselect_mode: str | None
-) -> list[list[Any]]:
-    """For each entry of the shot vector, each measurement's estimate, with the rows first."""
-    drawn = _Shots(runner, shots, postselect_mode)
-    plans = [_plan(drawn, mp) for mp in measurements]
-    drawn.draw()
-    estimates = [plan() for plan in plans]
-    return [[estimate(own) for estimate in estimates] for own in drawn.bins]
+class PlannedShots:
+    """Measurements that wait for their bits.
+
+    Attributes:
+        settings: Each is the basis of some wires, which are to be measured together.
+    """
+
+    def __init__(self, runner: Runner, measurements: Sequence[Any], shots: Any, postselect_mode: str | None) -> None:
+        self._shots = _Shots(runner, shots, postselect_mode)
+        self._plans = [_plan(self._shots, mp) for mp in measurements]
+        self.settings = self._shots.settings()
+
+    def simulated_bits(self) -> list[NDArray[np.bool_]]:
+        return [self._shots.simulate(setting) for setting in self.settings]
+
+    def estimates(self, drawn: Sequence[NDArray[np.bool_]]) -> list[list[Any]]:
+        """From each setting's bits: for each entry of the shot vector, each measurement's value (rows, ...)."""
+        self._shots.receive(drawn)
+        estimates = [plan() for plan in self._plans]
+        return [[estimate(own) for estimate in estimates] for own in self._shots.bins]

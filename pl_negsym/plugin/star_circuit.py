@@ -8,7 +8,7 @@ import pennylane as qp
 
 from pl_negsym.circuit.gates import RY
 from pl_negsym.circuit.templates import ENCODING, StarTemplate, star_template
-from pl_negsym.engines.noise import Noise
+from pl_negsym.engines.noise import Noise, require_channels
 from pl_negsym.plugin.reader import as_operations
 
 PAULI_OBSERVABLES = {"X": qp.X, "Y": qp.Y, "Z": qp.Z}
@@ -24,7 +24,7 @@ def parse_layers(layers: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def _template(n_features: int, layers: tuple[str, ...], has_bias: bool, noise: Noise | None) -> StarTemplate:
-    return star_template(n_features, layers, has_bias, noise.channels if noise else ())
+    return star_template(n_features, layers, has_bias, (noise or Noise()).places)
 
 
 class StarCircuit(qp.operation.Operation):
@@ -39,7 +39,7 @@ class StarCircuit(qp.operation.Operation):
         bias: A scalar, or `None`.
         wires: The readout wire, then one wire for each feature.
         layers: Such as `"XX-ZZ"`.
-        noise: Channels to apply on every wire after each layer.
+        noise: Its channels follow each two-qubit gate or each layer. Readout error is left to the backend.
 
     Examples:
         >>> @qp.qnode(qp.device("negsym.qubit"))
@@ -69,6 +69,7 @@ class StarCircuit(qp.operation.Operation):
                 f"{len(names)} layers on {len(wires)} wires need weights of shape {shape} and {shape[1]} features, "
                 f"but weights has shape {tuple(qp.math.shape(weights))} and x has {tuple(qp.math.shape(x))}."
             )
+        require_channels(noise)
         self._hyperparameters = {"layers": names, "noise": noise}
         super().__init__(x, weights, *([] if bias is None else [bias]), wires=wires)
 

@@ -1,7 +1,7 @@
 """Small rewrites of a tape that the device and the backends share."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import pennylane as qp
@@ -55,6 +55,15 @@ def in_double(value: Any) -> Any:
 def has_dynamic_parts(operations: Sequence[Any]) -> bool:
     """Whether there is a mid-circuit measurement, or a wire that the circuit allocates."""
     return any(issubclass(kind, qp.ops.MidMeasure | qp.allocation.Allocate) for kind in set(map(type, operations)))
+
+
+def without_dynamic_parts(tape: Any) -> tuple[Sequence[Any], Callable[[Sequence[Any]], Any]]:
+    """Tapes whose wires are all named and whose measurements all come last, and what joins their results."""
+    if not has_dynamic_parts(tape.operations):
+        return [tape], only_result
+    with unrecorded():
+        (tape,), _ = qp.devices.preprocess.device_resolve_dynamic_wires(tape, None, allow_resets=False)
+        return qp.defer_measurements(tape)
 
 
 def standard_order(tape: Any) -> list[Hashable]:

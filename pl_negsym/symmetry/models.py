@@ -10,6 +10,7 @@ import pennylane as qp
 import torch
 from torch import nn
 
+from pl_negsym.engines.choose import Options
 from pl_negsym.nn.qnn import QNN
 from pl_negsym.nn.quantum import QuantumModule
 from pl_negsym.plugin.queuing import unrecorded
@@ -84,6 +85,9 @@ def _qnn_evidence(qnn: QNN, basis: str | None) -> Evidence:
 def _prove(call: Call, owner: Any, n_bits: int) -> Evidence:
     function, bare = call.function, not call.args and not call.keywords
     methods = "__call__", "forward", "run_rows"
+    runs_on = function.device if isinstance(function, qp.QNode) else getattr(owner, "backend", None)
+    if getattr(runs_on, "engine_options", Options()).calibration is not None:
+        raise Unprovable("a device's noise depends on how the circuit is compiled")
     if isinstance(owner, QNN) and _is_plain(owner, QNN, *methods, "features", "circuit"):
         if getattr(function, "__func__", None) is QNN.features:
             return _qnn_evidence(owner, call._replace(function=_basis)(None))

@@ -9,7 +9,7 @@ import pennylane as qp
 import torch
 from numpy.typing import NDArray
 
-from pl_negsym.plugin.channels import readout_error
+from pl_negsym.plugin.channels import gate_noise, readout_error
 from pl_negsym.plugin.samples import samples_from_counts
 from pl_negsym.plugin.transforms import expand_templates, name_measured_wires
 from pl_negsym.symmetry.branches import Route, following
@@ -25,8 +25,8 @@ _REWRITES = (
     *("broadcast_expand", "cancel_inverses", "commute_controlled", "decompose", "merge_rotations"),
     *("remove_barrier", "split_non_commuting", "split_to_single_terms"),
 )
-_OURS = (expand_templates, name_measured_wires, samples_from_counts, readout_error)
-# Those keep the results. Readout error is a Pauli channel.
+_OURS = (expand_templates, name_measured_wires, samples_from_counts, readout_error, gate_noise)
+# Those keep the results. Readout error is a Pauli channel, and `_with_gate_noise` shows the proof the other channels.
 _HARMLESS = [t.tape_transform for t in (*_OURS, *(getattr(qp.transforms, name) for name in _REWRITES))]
 
 
@@ -52,6 +52,13 @@ def _check_qnode(qnode: qp.QNode) -> None:
         if transform.tape_transform not in _HARMLESS or customised:
             name = getattr(transform.tape_transform, "__name__", transform)
             raise Unprovable(f"the proof does not cover the transform {name}")
+
+
+def _with_gate_noise(tape: qp.tape.QuantumScript, qnode: qp.QNode) -> qp.tape.QuantumScript:
+    for transform in qnode.compile_pipeline:
+        if transform.tape_transform is gate_noise.tape_transform:
+            (tape,), _ = gate_noise(tape, *transform.args)
+    return tape
 
 
 def _record(call: Call, x: Any) -> qp.tape.QuantumScript:
@@ -184,7 +191,7 @@ def trace(
             return Trace(lower(_record(symbolic_call, symbolic_bits())), numbers, ())
     with tracing() as session:
         tape, outline, route = _follow(symbolic_call, symbolic_bits())
-        circuit = lower(tape)
+        circuit = lower(_with_gate_noise(tape, qnode))
     if route.is_random:
         raise Unprovable("it can draw random numbers")
     styles: dict[str, Style] = {"torch float": partial(torch.tensor, dtype=dtype)} if dtype else call.input_styles()

@@ -68,6 +68,15 @@ def _optimizer_settings(state: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
+def _settings_in_version_1(layer: dict[str, Any]) -> dict[str, Any]:
+    """Those of a layer's settings that had only one value then: no blocks, and channels only after each layer."""
+    settings: dict[str, Any] = {"block": None}
+    noise = layer.get("noise")
+    if isinstance(noise, dict) and any(value for name, value in noise.items() if name not in ("per", "readout")):
+        settings["noise"] = noise | {"per": "layer", "calibration": None}
+    return settings
+
+
 def _close(first: float, second: float) -> bool:
     both_nan = math.isnan(first) and math.isnan(second)
     return both_nan or math.isclose(first, second, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE**2)
@@ -171,7 +180,7 @@ class Checkpoint:
         random = {"cpu": state["random"], "cuda": state["cuda_random"]}
         random = {f"{owner} {kind}": random[kind] for owner in ("global", "stream") for kind in random}
         unknown: dict[str, Any] = {"loaded_data": self._loaded_data, "rate_factors": {}, "replay": None}
-        unknown["layers"] = {name: {"block": None} for name, layer in self._layers.items() if "block" in layer}
+        unknown["layers"] = {name: _settings_in_version_1(layer) for name, layer in self._layers.items()}
         for name in ("weights", "best_weights"):
             state[name] = state[name] and adapted_state(self.run.task.model, state[name])
         state["settings"]["model"] = {name: tuple(tensor.shape) for name, tensor in state["weights"].items()}

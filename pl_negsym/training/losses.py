@@ -69,13 +69,13 @@ def mse(output: Tensor, target: Tensor) -> Tensor:
 def accuracy(output: Tensor, target: Tensor) -> Tensor:
     """Share of rows classified right: by sign with one output for each label, else by the largest output."""
     if output.numel() == target.numel():
-        return ((output > 0) == (_shaped_like(output, target) > 0)).double().mean()
+        return ((output > 0) == (_shaped_like(output, target) > 0)).cpu().double().mean()
     return _top_class_accuracy(output, target)
 
 
 def _top_class_accuracy(output: Tensor, target: Tensor) -> Tensor:
     classes = target.to(output.dtype).argmax(1) if target.shape == output.shape else _class_indices(output, target)
-    return (output.argmax(1) == classes).double().mean()
+    return (output.argmax(1) == classes).cpu().double().mean()
 
 
 _NAMED: dict[str, Loss] = {"hinge": hinge, "logistic": Logistic(), "cross_entropy": cross_entropy, "mse": mse}

@@ -36,6 +36,8 @@ class Processes:
             # An optimiser would import this later, and it would then keep the group's threads alive until they abort
             # the process at exit.
             import_module("torch.distributed.nn")
+            if device.type == "cuda":  # NCCL sends Python objects by way of the current GPU, which is the first
+                torch.cuda.set_device(device)
             dist.init_process_group("gloo" if device.type == "cpu" else None)
             atexit.register(_leave)
         joined = distributed and dist.is_initialized()

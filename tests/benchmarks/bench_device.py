@@ -1,9 +1,8 @@
-"""Gate-level QNodes on our device, noise, and modules on lightning."""
+"""Gate-level QNodes on our device, and modules on lightning."""
 
 import pennylane as qp
-import torch
 
-from pl_negsym import QNN, Noise, fit
+from pl_negsym import QNN, fit
 from pl_negsym.data import load_mnist
 from pl_negsym.training import hinge
 from tests.benchmarks import peers
@@ -30,10 +29,5 @@ def run():
     for width, target in ((16, 100), (784, 3)):
         times = side_by_side(peers.step(peers.gate_level(ours, "XX-ZZ"), peers.bits(32, width), "XX-ZZ"), lightning)
         yield Row(f"gate by gate, {width} qubits", *times, "lightning.qubit at 16", at_least=target)
-
-    noise, x = Noise(depolarizing=0.01, amplitude_damping=0.01), torch.rand(4, 8)
-    models = [QNN(8, noise=noise, backend=backend) for backend in (None, "default.mixed")]
-    taken, mixed = (seconds(lambda qnn=qnn: qnn(x).sum().backward(), 0.5, 1) for qnn in models)
-    yield Row("noise, 8 qubits, batch 4", taken, mixed, "default.mixed", at_least=200)
 
     yield Row("an epoch of QNN on lightning.qubit", *epochs_on_lightning(), "a plain QNode", at_least=1.3)

@@ -63,6 +63,39 @@ def test_random_chains(seed, width, depth, batch):
     compare(random_circuits.chain(seed, width, depth), "mps", "default.qubit", batch)
 
 
+@examples(40)
+@given(seeds, st.integers(2, 4), st.integers(1, 3), batches)
+def test_stars_with_a_noisy_hub(seed, width, passes, batch):
+    compare(random_circuits.ladder(seed, width, passes), "mpo", "default.mixed", batch)
+
+
+@examples(25)
+@given(seeds, st.integers(2, 5), st.integers(1, 2), batches)
+def test_noisy_chains(seed, width, depth, batch):
+    compare(random_circuits.noisy_staircase(seed, width, depth), "mpo", "default.mixed", batch)
+
+
+@pytest.mark.parametrize("shape", [random_circuits.ladder, random_circuits.noisy_staircase])
+@pytest.mark.parametrize("seed", range(3))
+def test_samples_of_a_matrix_product_operator(shape, seed):
+    circuit = shape(seed, 5, 2)
+    x, weights, wires = (
+        np.random.default_rng(seed).normal(size=(2, 5)),
+        np.arange(circuit.n_weights),
+        circuit.wires[3::-1],
+    )
+
+    def measured(measure):
+        circuit(x, weights)
+        return measure(wires=wires)
+
+    exact = qp.QNode(measured, qp.device("default.mixed"))(qp.probs)
+    bits = qp.QNode(measured, on("mpo"), shots=20_000)(qp.sample)
+    for row, probs in zip(bits, exact, strict=True):
+        counts = np.bincount(row @ [8, 4, 2, 1], minlength=16)
+        assert chisquare(counts, 20_000 * probs / probs.sum()).pvalue > 1e-4
+
+
 @pytest.mark.parametrize("engine", ["vector", "network"])
 @examples(30)
 @given(seeds, st.integers(2, 6), batches, st.booleans())

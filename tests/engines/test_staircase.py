@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pl_negsym import BornMachine
 from pl_negsym.circuit import Parameters
-from pl_negsym.circuit.templates import staircase_template
+from pl_negsym.circuit.templates import NoisePlaces, staircase_template
 from pl_negsym.engines import tables
 from pl_negsym.engines.limits import SizeError
 from pl_negsym.engines.mps import bits as chain
@@ -25,7 +25,7 @@ ROTATIONS = st.lists(st.sampled_from(["RX", "RY", "RZ"]), min_size=1, max_size=3
 def sites_of(weights, rotations=("RY",), entangler="CNOT"):
     """For weights (*tasks, layers, qubits, rotations)."""
     *tasks, layers, n, _ = weights.shape
-    template = staircase_template(n, layers - 1, rotations, entangler, ())
+    template = staircase_template(n, layers - 1, rotations, entangler, NoisePlaces())
     sites = Staircase(template, True).sites(Parameters(weights.new_empty(0), weights.reshape(-1, *template.sizes)))
     return sites.reshape(*tasks, *sites.shape[1:])
 

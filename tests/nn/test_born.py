@@ -120,7 +120,7 @@ def test_channels_on_default_mixed_and_readout_anywhere():
         qp.BitFlip(0.1, wire)
         qp.AmplitudeDamping(0.2, wire)
 
-    born = machine(backend="default.mixed", noise=Noise(bit_flip=0.1, amplitude_damping=0.2))
+    born = machine(backend="default.mixed", noise=Noise(bit_flip=0.1, amplitude_damping=0.2, per="layer"))
     torch.testing.assert_close(born.probs(), born_probs(born.weights, device="default.mixed", after_layer=errors))
     ours, mixed = (born.with_backend(name, noise=Noise(readout=0.2)) for name in (None, "default.mixed"))
     torch.testing.assert_close(ours(strings(3)), mixed(strings(3)))

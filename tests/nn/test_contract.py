@@ -106,7 +106,11 @@ def assert_equal(first, second):
 
 
 def test_every_kind_is_covered():
-    assert {type(build()).__name__ for build, _ in MODULES.values()} >= set(saving.KINDS) - {"Noise", "QNNClassifier"}
+    assert {type(build()).__name__ for build, _ in MODULES.values()} >= set(saving.KINDS) - {
+        "Noise",
+        "Calibration",
+        "QNNClassifier",
+    }
 
 
 def test_copies_are_alike_and_independent(case):

@@ -139,7 +139,9 @@ def test_a_lightning_device_object_survives_copying():
     torch.testing.assert_close(pickle.loads(pickle.dumps(qnn))(x), before)
 
 
-@pytest.mark.parametrize("noise", [None, Noise(amplitude_damping=0.2), Noise(dephasing=0.1, readout=0.1)])
+@pytest.mark.parametrize(
+    "noise", [None, Noise(amplitude_damping=0.2, per="layer"), Noise(dephasing=0.1, readout=0.1, per="layer")]
+)
 def test_the_qnode_equals_the_module(noise):
     qnn, x = QNN(30, bias=True, noise=noise, dtype=torch.float64), torch.rand(3, 30, dtype=torch.float64)
     assert_same(qnn.qnode(x, qnn.weights[0], qnn.bias[0]), qnn(x)[:, 0], [qnn.weights, qnn.bias])

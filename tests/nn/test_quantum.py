@@ -91,13 +91,13 @@ def test_a_subclasss_own_circuit_is_the_one_that_runs():
     wide = FlippedBorn(30, 0)
     wide.weights.data.zero_()
     assert wide.log_prob([1] + [0] * 29).item() == pytest.approx(0)
-    with pytest.raises(ValueError, match=r"qp\.NoiseModel"):
-        FlippedQNN(2, noise=Noise(bit_flip=0.1))
+    with pytest.raises(ValueError, match="per='gate'"):
+        FlippedQNN(2, noise=Noise(bit_flip=0.1, per="layer"))
 
 
 def test_refusals():
-    with pytest.raises(ValueError, match=r"qp\.NoiseModel"):
-        QuantumModule(gates, SHAPES, noise=Noise(bit_flip=0.1))
+    with pytest.raises(ValueError, match="per='gate'"):
+        QuantumModule(gates, SHAPES, noise=Noise(bit_flip=0.1, per="layer"))
     with pytest.raises(ValueError, match="NaN"):
         QuantumModule(gates, SHAPES)(torch.full((3,), torch.nan))
     with pytest.raises(RuntimeError, match="only with backprop"):

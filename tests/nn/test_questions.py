@@ -70,7 +70,7 @@ MODELS = {
     "blocks of chains": (lambda: BornMachine(N, block=3, **COMPLEX), lambda w: by_blocks(w, 3, ("RY", "RZ"), "CZ")),
     "blocks on lightning": (lambda: BornMachine(N, block=5, backend="lightning.qubit"), lambda w: by_blocks(w, 5)),
     "noisy blocks": (
-        lambda: BornMachine(N, block=2, noise=Noise(amplitude_damping=0.2)),
+        lambda: BornMachine(N, block=2, noise=Noise(amplitude_damping=0.2, per="layer")),
         lambda w: by_blocks(w, 2, device="default.mixed", after_layer=damping),
     ),
     "Markov": (lambda: MarkovChain(N, 2), lambda w: chain_table(w, 2, N)),

@@ -29,13 +29,13 @@ def test_mean_and_variance_at_784_qubits():
     assert found.var().item() == pytest.approx((1 - exact**2) / 20, rel=0.08)
 
 
-@pytest.mark.parametrize("noise", [None, Noise(amplitude_damping=0.2, readout=0.1)])
+@pytest.mark.parametrize("noise", [None, Noise(amplitude_damping=0.2, readout=0.1, per="layer")])
 @pytest.mark.parametrize("layers", ["ZZ-ZZ-XX", "XX-ZZ-XX-ZZ-XX-ZZ", "ZZ-XX-ZZ-XX-ZZ-XX-ZZ"])
 @pytest.mark.parametrize("grey", [False, True])
 def test_shifted_values_equal_shifted_circuits(monkeypatch, noise, layers, grey):
     monkeypatch.setattr(star, "_FEW_FACTORS", 0)
     qnn, x = (QNN(3, 2, layers, noise=noise, dtype=torch.float64).requires_grad_(False), torch.rand(2, 3).double())
-    x, circuit = x if grey else x.round(), qnn._circuit
+    x, circuit = x if grey else x.round(), qnn._star.circuit
     weights, inputs = (star.shifted(circuit, x, qnn.weights, None, inputs=flag) for flag in (False, True))
     for side, sign in enumerate([1, -1]):
         moved = x + sign * torch.tensor([0, 0.5, 0])
@@ -87,7 +87,7 @@ def test_sampled_features_have_the_right_gradient():
 
 
 def test_noise_means_the_same_on_default_mixed():
-    noise = Noise(depolarizing=0.05, bit_flip=0.1, dephasing=0.07, amplitude_damping=0.2, readout=0.03)
+    noise = Noise(depolarizing=0.05, bit_flip=0.1, dephasing=0.07, amplitude_damping=0.2, readout=0.03, per="layer")
     qnn, x = QNN(2, bias=True, noise=noise, dtype=torch.float64), torch.rand(2, 2)
     mixed = qnn.with_backend("default.mixed", noise=noise)
     assert_same(mixed(x), qnn(x), [qnn.weights, qnn.bias])

@@ -106,3 +106,37 @@ def chain(seed, width, depth):
                 circuit.add(choices, line[k : k + 2][:: circuit.random.choice([1, -1])])
     circuit.sprinkle(line)
     return circuit
+
+
+def _any_noise(circuit, wires):
+    thermal = (0, lambda wires: qp.ThermalRelaxationError(0.2, 1.0, 0.8, 0.1, wires))
+    fixed = [(0, lambda wires, channel=channel: channel(0.1, wires)) for channel in CHANNELS]
+    for wire in wires:
+        circuit.add([*fixed, thermal], wire)
+
+
+def ladder(seed, width, passes):
+    """A star with noise on both wires after each gate, and sometimes with gates on the hub in mid-pass."""
+    circuit = Circuit(seed, width)
+    hub, *leaves = circuit.random.sample(circuit.wires, width)
+    for _ in range(passes):
+        circuit.sprinkle([hub, *leaves])
+        basis, is_plain = circuit.random.choice("XYZ"), circuit.random.random() < 0.6
+        for leaf in leaves:
+            circuit.add(PAIRS[basis] if is_plain else PAIRS[basis] + GENERAL_PAIRS, [hub, leaf])
+            if is_plain:
+                circuit.add([(0, lambda wires: qp.DepolarizingChannel(0.1, wires))], hub)
+            _any_noise(circuit, [leaf] if is_plain else [hub, leaf])
+    circuit.sprinkle([hub])
+    return circuit
+
+
+def noisy_staircase(seed, width, depth):
+    circuit = Circuit(seed, width)
+    line = circuit.random.sample(circuit.wires, width)
+    for _ in range(depth):
+        for k in range(width - 1):
+            circuit.sprinkle(line[k : k + 2])
+            circuit.add(circuit.random.choice([*PAIRS.values(), GENERAL_PAIRS]), line[k : k + 2])
+            _any_noise(circuit, line[k : k + 2])
+    return circuit

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from pl_negsym.engines import chains
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.engines.mps.observables import carry
 from pl_negsym.randomness import current_generator
@@ -30,25 +31,13 @@ def _mirrored(sites: Tensor) -> Tensor:
     return sites.flip(-4).transpose(-3, -1)
 
 
-def _scan(first: Tensor, matrices: Tensor) -> Tensor:
-    """The row vector `first` (states, 1, 1, d) times the first 0, 1, ... n - 1 of `matrices`, in log(n) steps."""
-    n = matrices.shape[1]
-    if n == 1:
-        return first
-    if n % 2:
-        matrices = torch.cat([matrices, matrices[:, -1:]], 1)  # the last matrix is never used
-    even, odd = matrices.unflatten(1, (-1, 2)).unbind(2)
-    before_even = _scan(first, even @ odd)
-    return torch.stack([before_even, before_even @ even], 2).flatten(1, 2)[:, :n]
-
-
 def left_environments(sites: Tensor) -> Tensor:
     """What lies to the left of each site: (states, n, D, D)."""
     states, n, bond = sites.shape[:3]
     edge = _edge(sites, states)
     if bond <= _SCAN_MAX_BOND and n >= _SCAN_MIN_SITES:
         transfers = (sites.conj()[:, :, :, None, :, :, None] * sites[:, :, None, :, :, None, :]).sum(4)
-        lefts = _scan(edge.view(states, 1, 1, -1), transfers.reshape(states, n, bond**2, bond**2))
+        lefts = chains.prefixes(_edge(sites).view(1, -1), transfers.reshape(states, n, bond**2, bond**2))
         return lefts.unflatten(-1, (bond, bond)).squeeze(2)
     each = [edge]
     for site in sites.unbind(1)[:-1]:

@@ -56,17 +56,22 @@ class Layers:
         return gate.wires[1 - side], basis
 
 
-def read_star(gates: Sequence[Gate], wires: Sequence[int]) -> Layers:
-    """The gates as a star with the fewest layers. Raises `Unsupported` if they form none."""
-    require_one_or_two_wires(gates)
+def possible_hubs(gates: Sequence[Gate], wires: Sequence[int]) -> list[int]:
+    """The one or two wires that the first two-qubit gates share."""
     pairs = (gate.wires for gate in gates if len(gate.wires) == 2)
     hubs = list(next(pairs, wires[:1]))
     for pair in pairs:
         hubs = [wire for wire in hubs if wire in pair] or hubs
         if len(hubs) == 1:
             break
+    return hubs
+
+
+def read_star(gates: Sequence[Gate], wires: Sequence[int]) -> Layers:
+    """The gates as a star with the fewest layers. Raises `Unsupported` if they form none."""
+    require_one_or_two_wires(gates)
     stars, failures = [], []
-    for hub in hubs:
+    for hub in possible_hubs(gates, wires):
         try:
             stars.append(Layers(gates, wires, hub))
         except Unsupported as failure:

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.circuit import gates
+from pl_negsym.engines.precision import in_double
 from pl_negsym.engines.transfer import kraus_map, sandwich
 from pl_negsym.randomness import current_generator
 
@@ -122,7 +123,8 @@ def meet(covectors: Tensor, maps: Sequence[Tensor], states: Tensor) -> Tensor:
 
 def sample(factors: Tensor, shots: int) -> Tensor:
     """Joint outcomes (rows, shots, qubits), given the factors (qubits, rows, 2, terms) of both outcomes."""
-    factors = factors.detach().to(torch.complex128)
+    device = factors.device
+    factors = in_double(factors.detach())
     n_qubits, rows, _, terms = factors.shape
     traces = factors.sum(2)
     later = torch.cat([traces[1:].flip(0).cumprod(0).flip(0), torch.ones_like(traces[:1])])
@@ -135,4 +137,4 @@ def sample(factors: Tensor, shots: int) -> Tensor:
         bits[k] = uniforms * (zero + one) < one
         earlier *= torch.where(bits[k, :, :, None], factors[k, :, None, 1], factors[k, :, None, 0])
         earlier *= torch.where(bits[k], one, zero).reciprocal()[..., None]
-    return bits.permute(1, 2, 0)
+    return bits.permute(1, 2, 0).to(device)

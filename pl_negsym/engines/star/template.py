@@ -4,17 +4,35 @@ import torch
 from torch import Tensor
 
 from pl_negsym.circuit import Circuit, Parameters
+from pl_negsym.circuit.gates import ROUNDING
 from pl_negsym.circuit.quantities import Expectations, Quantity
 from pl_negsym.circuit.templates import StarTemplate
 from pl_negsym.engines.matrices import Selection
 from pl_negsym.engines.program import Estimate, Program, Workload
-from pl_negsym.engines.star import qnn
+from pl_negsym.engines.star import paths, qnn
 from pl_negsym.engines.star.plan import Architecture, plan_for
 
 _CALL_SECONDS = 1e-4
 _TABLE_SECONDS = 4e-8  # for each term and qubit
 _FACTOR_SECONDS = 8e-9  # for each term, qubit and row, where the factors are multiplied one by one
 _NUMBERS_IN_TABLE = 48  # for each term and qubit, with scratch and gradients
+
+
+def readout_architecture(template: StarTemplate, pauli: str) -> Architecture | None:
+    """The template with this Pauli measured on its hub, or `None` if its noise has no such form.
+
+    Of noise after each gate, only one case has. With a lone ZZ layer, all depends on the hub's coherence, and a data
+    qubit's noise comes too late to matter. Channels that only shrink that coherence then scale the output.
+    """
+    noise = template.noise
+    architecture = Architecture(template.layers, pauli, template.has_bias, noise.after_layer)
+    if not noise.after_gate:
+        return architecture
+    coherence_from = paths.noise_map(noise.after_gate)[1].tolist()
+    shrinking = coherence_from.pop(1).real
+    if template.layers != ("ZZ",) or pauli == "X" or max(map(abs, coherence_from)) > ROUNDING:
+        return None
+    return architecture._replace(contrast=shrinking**template.n_features)
 
 
 class TemplateProgram(Program):
@@ -25,11 +43,15 @@ class TemplateProgram(Program):
 
     @staticmethod
     def takes(circuit: Circuit, quantities: tuple[Quantity, ...]) -> bool:
-        if not isinstance(circuit.template, StarTemplate) or any(circuit.batched[1:]) or len(quantities) > 1:
+        template = circuit.template
+        if not isinstance(template, StarTemplate) or any(circuit.batched[1:]) or len(quantities) > 1:
             return False
         (quantity,) = quantities
-        return isinstance(quantity, Expectations) and all(
-            len(word) == 1 and word[0][1] in "XYZ" for word in quantity.words
+        if not isinstance(quantity, Expectations) or any(len(word) != 1 for word in quantity.words):
+            return False
+        return all(
+            pauli in "XYZ" and (not template.noise.after_gate or (wire == 0 and readout_architecture(template, pauli)))
+            for ((wire, pauli),) in quantity.words
         )
 
     def __init__(self, circuit: Circuit, quantities: tuple[Quantity, ...], dtype: torch.dtype) -> None:
@@ -45,7 +67,8 @@ class TemplateProgram(Program):
             if (on_hub, pauli) not in starts:
                 starts[on_hub, pauli] = count
                 count += 1 if on_hub else template.n_features
-                readout = Architecture(template.layers, pauli, template.has_bias, template.noise)
+                readout = readout_architecture(template, pauli)
+                assert readout is not None
                 self._architectures.append(readout if on_hub else readout.for_features(pauli))
             columns.append(starts[on_hub, pauli] + max(wire - 1, 0))
         self._columns = Selection(columns, count)

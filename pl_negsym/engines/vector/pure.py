@@ -137,7 +137,7 @@ class VectorProgram(Program):
         vectors = []
         if self._singles is not None:
             vectors.append(kronecker(self._singles(parameters)[..., :1]).squeeze(-1))
-        complex_dtype = self.dtype.to_complex()
+        complex_dtype = parameters.shared.dtype.to_complex()
         vectors += [parameters.arrays[gate.slot or 0].to(complex_dtype) for gate in self._preparations]
         return outer_product(vectors)
 
@@ -181,5 +181,5 @@ class VectorProgram(Program):
         if isinstance(quantity, State | Density):
             amplitudes = self._with_measured_wires_first(state[0], index)
             result = amplitudes.squeeze(2) if isinstance(quantity, State) else amplitudes @ amplitudes.mH
-            return result.to(self.dtype.to_complex())
+            return result.to(parameters.shared.dtype.to_complex())
         return super().answer(state, index, parameters)

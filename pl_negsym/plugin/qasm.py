@@ -15,7 +15,7 @@ import torch
 from pl_negsym.circuit import Gate, gates
 from pl_negsym.circuit.structure import as_cnots_and_rotations
 from pl_negsym.plugin.queuing import unrecorded
-from pl_negsym.plugin.reader import Reader, Step
+from pl_negsym.plugin.reader import Reader, Step, in_simpler_gates
 from pl_negsym.plugin.star_circuit import PAULI_OBSERVABLES
 from pl_negsym.plugin.transforms import in_double, standard_order
 
@@ -36,12 +36,10 @@ class _ExportReader(Reader):
     """Decomposes down to the gate table."""
 
     def add_other(self, op: Any) -> None:
-        if op.has_decomposition:
-            self.add_all(op.decomposition())
-        elif op.has_matrix and not isinstance(op, qp.Projector | qp.QubitUnitary):
-            self.add(qp.QubitUnitary(op.matrix(), op.wires, unitary_check=True))
-        else:
+        parts = in_simpler_gates(op)
+        if parts is None:
             raise ValueError(f"OpenQASM 2 cannot express {op.name}. Take it out of the circuit.")
+        self.add_all(parts)
 
 
 def _turns_to_measured_bases(measurements: Sequence[Any]) -> list[Any]:

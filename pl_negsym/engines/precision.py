@@ -1,0 +1,53 @@
+"""Keeping enough digits on devices that round float32 products, or that have no float64."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from pl_negsym.engines.constants import for_reuse
+
+_DOUBLE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+_SINGLE = {double: single for single, double in _DOUBLE.items()}
+
+
+@functools.cache
+def has_float64(device: torch.device) -> bool:
+    """Apple's MPS has none."""
+    try:
+        with for_reuse():
+            torch.empty(0, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
+
+
+def in_double(values: Tensor) -> Tensor:
+    """In double precision, and on the CPU if their own device has none."""
+    values = values if has_float64(values.device) else values.cpu()
+    return values.to(torch.complex128 if values.is_complex() else torch.float64)
+
+
+def rounds_products(like: Tensor) -> bool:
+    """Whether torch has been told that it may round such factors of a matrix product, to TF32 or bfloat16.
+
+    That suits a neural network. But a phase that is a sum of 784 angles then moves by several hundredths.
+    """
+    if like.dtype not in _DOUBLE:
+        return False
+    library = torch.backends.mkldnn if like.is_cpu else torch.backends.cuda
+    return library.matmul.fp32_precision in ("tf32", "bf16") and has_float64(like.device)
+
+
+def widened(values: Tensor) -> Tensor:
+    """In double precision if products of them would be rounded. Unlike torch's switch, that affects nothing else."""
+    return in_double(values) if rounds_products(values) else values
+
+
+def in_single(values: Tensor) -> Tensor:
+    return values.to(_SINGLE.get(values.dtype, values.dtype))
+
+
+def moved(values: Tensor, device: torch.device) -> Tensor:
+    """On `device`, in as much of their precision as it has."""
+    return (values if has_float64(device) else in_single(values)).to(device)

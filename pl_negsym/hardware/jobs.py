@@ -1,0 +1,268 @@
+"""Sending circuits to a Qiskit backend, in as few jobs as its service allows."""
+
+import contextlib
+import hashlib
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm.auto import tqdm
+
+from pl_negsym.circuit.calibration import read_calibration
+from pl_negsym.engines.limits import require_memory
+from pl_negsym.hardware.executable import Executable, import_qiskit
+from pl_negsym.hardware.usage import Usage, total
+from pl_negsym.randomness import draw_seed
+
+# IBM's limits on a job, from the guides "Job limits" and "Maximum execution time".
+MOST_SHOTS = 10_000_000
+MOST_INSTRUCTIONS = 26_800_000  # of its control system, on one qubit
+MOST_SECONDS = 3 * 3600
+_INSTRUCTIONS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17}  # for each operation
+_OTHER_INSTRUCTIONS = 5  # for any other gate, as for its two-qubit ones
+_INITIAL_INSTRUCTIONS = 50  # for each circuit
+
+_BYTES_FOR_EACH_BIT = 4  # while a job's bits are unpacked and turned into estimates
+
+
+class JobError(RuntimeError):
+    """A job has failed, or its results could not be fetched. Repeating the call sends only what is still missing.
+
+    Attributes:
+        job_id: Its name at the service, or `None` if the service did not take it.
+        finished: The Qiskit results of the call's earlier jobs.
+    """
+
+    def __init__(self, message: str, job_id: str | None = None, finished: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.job_id = job_id
+        self.finished = list(finished)
+
+
+class Request(NamedTuple):
+    """One executable at `size` sets of angles.
+
+    Attributes:
+        angles: Gives some of those sets (sets, parameters), by their numbers. A gradient's would not all fit in memory.
+        statistic: Turns bits (sets, shots, bits) into what is wanted of each set.
+    """
+
+    executable: Executable
+    shots: int
+    size: int
+    angles: Callable[[range], NDArray]
+    statistic: Callable[[NDArray[np.bool_]], NDArray]
+
+
+class Piece(NamedTuple):
+    """Some sets of angles of the request with this number."""
+
+    number: int
+    request: Request
+    sets: range
+
+
+class Pub(NamedTuple):
+    """What Qiskit's `SamplerV2` takes: a circuit, and values (sets, parameters) in the order of its `parameters`."""
+
+    circuit: Any
+    values: NDArray
+
+
+def _runs(job: Sequence[Piece]) -> list[list[Piece]]:
+    """The pieces that share a `Pub`."""
+    alike: dict[tuple[Executable, int], list[Piece]] = {}
+    for piece in job:
+        alike.setdefault((piece.request.executable, piece.request.shots), []).append(piece)
+    return list(alike.values())
+
+
+def _pub(run: Sequence[Piece]) -> Pub:
+    circuit = run[0].request.executable.circuit
+    count = sum(len(piece.sets) for piece in run)
+    n_bytes = count * (8 * circuit.num_parameters + _BYTES_FOR_EACH_BIT * run[0].request.shots * circuit.num_clbits)
+    require_memory(n_bytes, f"A job of {count:,} circuits", "Send fewer rows or shots at once.")
+    return Pub(circuit, np.concatenate([piece.request.angles(piece.sets) for piece in run]))
+
+
+def is_qiskit_backend(device: Any) -> bool:
+    return any(kind.__name__ == "BackendV2" and kind.__module__.startswith("qiskit.") for kind in type(device).__mro__)
+
+
+def is_ibm_service(backend: Any) -> bool:
+    return any(kind.__name__ == "IBMBackend" for kind in type(backend).__mro__)
+
+
+class Service:
+    """A Qiskit backend, or `None` for a rehearsal on no device in particular.
+
+    Attributes:
+        device: What circuits are compiled for: the backend's calibration as it was at the start, or else the backend.
+    """
+
+    def __init__(self, backend: Any) -> None:
+        self.backend = self.device = backend
+        if backend is not None:
+            with contextlib.suppress(ValueError):
+                self.device = read_calibration(backend)
+        configuration = backend.configuration() if hasattr(backend, "configuration") else None
+        self._pause = getattr(configuration, "default_rep_delay", None) or 0.0
+        self._unclaimed: dict[bytes, Any] = {}  # jobs of calls that did not end, by what they hold
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_unclaimed": {}}
+
+    def _shares_of_limits(self, request: Request) -> NDArray:
+        """How much of each limit on a job one set of angles takes."""
+        executable = request.executable
+        instructions = _INITIAL_INSTRUCTIONS + max(
+            sum(count * _INSTRUCTIONS.get(name, _OTHER_INSTRUCTIONS) for name, count in counts.items())
+            for counts in executable.operations_on.values()
+        )
+        seconds = request.shots * ((executable.duration or 0.0) + self._pause)
+        most_circuits = getattr(self.backend, "max_circuits", None) or np.inf
+        return np.array(
+            [request.shots / MOST_SHOTS, instructions / MOST_INSTRUCTIONS, seconds / MOST_SECONDS, 1 / most_circuits]
+        )
+
+    def jobs_for(self, requests: Sequence[Request]) -> list[list[Piece]]:
+        """The requests in order, cut only where a job is full."""
+        jobs: list[list[Piece]] = [[]]
+        whole = np.full(4, 1 + 1e-9)  # rounding must not cut a job that is exactly full
+        room = whole
+        for number, request in enumerate(requests):
+            shares = self._shares_of_limits(request)
+            if (shares > whole).any():
+                raise ValueError(
+                    f"One circuit of {request.shots:,} shots is past the limits on a job: {MOST_SHOTS:,} shots, "
+                    f"{MOST_INSTRUCTIONS:,} instructions on a qubit and {MOST_SECONDS // 3600} hours. Take fewer shots."
+                )
+            done = 0
+            while done < request.size:
+                count = min(request.size - done, int((room[shares > 0] / shares[shares > 0]).min()))
+                if count:
+                    jobs[-1].append(Piece(number, request, range(done, done + count)))
+                    room = room - count * shares
+                    done += count
+                else:
+                    jobs.append([])
+                    room = whole
+        return [job for job in jobs if job]
+
+    def usage_of(self, job: Sequence[Piece]) -> Usage:
+        parts = []
+        for _, request, sets in job:
+            executable = request.executable
+            shots = len(sets) * request.shots
+            seconds = shots * ((executable.duration or 0.0) + self._pause)
+            sizes = len(executable.operations_on), executable.circuit.num_nonlocal_gates(), executable.depth
+            parts.append(Usage(len(sets), shots, int(not parts), *sizes, executable.duration, seconds))
+        return total(parts)
+
+    def _sampler(self) -> Any:
+        if is_ibm_service(self.backend):
+            # These are off unless asked for, but a default can change, and each would alter what is run and billed.
+            plain = {"dynamical_decoupling": {"enable": False}}
+            plain["twirling"] = {"enable_gates": False, "enable_measure": False}
+            return import_qiskit("qiskit_ibm_runtime").SamplerV2(self.backend, plain)
+        # IBM's sampler would copy a fake device, and build its noise model anew, for each job.
+        options = {"seed_simulator": self._seed()}
+        return import_qiskit("qiskit.primitives").BackendSamplerV2(backend=self.backend, options=options)
+
+    def _seed(self) -> int:
+        """A simulator follows `torch.manual_seed`, unless it has a seed of its own."""
+        own = getattr(self.backend.options, "seed_simulator", None)
+        return draw_seed() if own is None else own
+
+    def _result(self, job: Sequence[Piece], finished: list[Any], keys: list[bytes], count: int, bar: Any) -> Any:
+        """Send a job and wait for it, unless an earlier call has sent it already."""
+        pubs = [(*_pub(run), run[0].request.shots) for run in _runs(job)]
+        contents = [(id(circuit), values.tobytes(), shots) for circuit, values, shots in pubs]
+        key = hashlib.sha256(repr((len(keys), contents)).encode()).digest()
+        keys.append(key)
+        try:
+            if key not in self._unclaimed:
+                self._unclaimed[key] = _Sent(self._sampler().run(pubs), pubs)
+            sent = self._unclaimed[key]
+            bar.set_description(f"{self.backend.name}, job {len(keys)} of {count} ({sent.job.job_id()})")
+            return sent.result()
+        except Exception as error:
+            job_id = self._unclaimed[key].job.job_id() if key in self._unclaimed else None
+            if job_id is not None and self._unclaimed[key].has_failed():
+                del self._unclaimed[key]
+            raise JobError(
+                f"Job {len(keys)} of {count} on {self.backend.name}{f' ({job_id})' if job_id else ''} gave no results: "
+                f"{error}\nThe {len(finished)} that finished before it are kept. Repeat the call on the same module, "
+                "and only the rest is sent.",
+                job_id,
+                finished,
+            ) from error
+
+    def run(self, requests: Sequence[Request]) -> list[NDArray]:
+        """Each request's statistic (sets, ...). Jobs go one after another, so none is billed after one has failed."""
+        jobs = self.jobs_for(requests)
+        finished: list[Any] = []
+        keys: list[bytes] = []
+        parts: list[list[NDArray]] = [[] for _ in requests]
+        with tqdm(total=sum(request.size for request in requests), unit="circuit", leave=False) as bar:
+            for job in jobs:
+                finished.append(self._result(job, finished, keys, len(jobs), bar))
+                for run, result in zip(_runs(job), finished[-1], strict=True):
+                    bits = result.join_data().to_bool_array(order="little")
+                    ends = itertools.accumulate(len(piece.sets) for piece in run)
+                    for piece, own in zip(run, np.split(bits, list(ends)), strict=False):
+                        parts[piece.number].append(piece.request.statistic(own))
+                bar.update(sum(len(piece.sets) for piece in job))
+        for key in keys:
+            del self._unclaimed[key]
+        return [np.concatenate(own) for own in parts]
+
+
+class _Sent:
+    """A job that the service has taken. It keeps its circuits alive, since their ids are in its key."""
+
+    def __init__(self, job: Any, pubs: Sequence[Any]) -> None:
+        self.job = job
+        self._circuits = [pub[0] for pub in pubs]
+        self._result = None
+
+    def result(self) -> Any:
+        if self._result is None:
+            self._result = self.job.result()
+        return self._result
+
+    def has_failed(self) -> bool:
+        """Whether it is known to be over. If only the connection is lost, it may still finish."""
+        with contextlib.suppress(Exception):
+            return self.job.in_final_state() and not self.job.done()
+        return False
+
+
+class Rehearsal(Service):
+    """Notes the jobs that a service would send, and answers as if every bit were 0.
+
+    Attributes:
+        jobs: Those so far.
+    """
+
+    def __init__(self, service: Service) -> None:
+        vars(self).update(vars(service))
+        self.jobs: list[list[Piece]] = []
+
+    def run(self, requests: Sequence[Request]) -> list[NDArray]:
+        self.jobs += self.jobs_for(requests)
+        results = []
+        for request in requests:
+            one = request.statistic(np.zeros((1, request.shots, request.executable.circuit.num_clbits), bool))
+            results.append(np.broadcast_to(one, (request.size, *one.shape[1:])).copy())
+        return results
+
+    @property
+    def usage(self) -> Usage:
+        return total([self.usage_of(job) for job in self.jobs])
+
+    @property
+    def pubs(self) -> list[Pub]:
+        return [_pub(run) for run in _runs([piece for job in self.jobs for piece in job])]
