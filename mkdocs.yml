@@ -23,6 +23,7 @@ nav:
       - saving.md
       - backends.md
       - noise.md
+      - hardware.md
       - own-circuits.md
       - audit.md
       - classifier.md

@@ -23,7 +23,7 @@ from pl_negsym.description import adapted_state, describe_layers, differences
 from pl_negsym.engines.noise import Noise
 from pl_negsym.files import StrPath, write_atomically
 from pl_negsym.nn.quantum import QuantumModule
-from pl_negsym.plugin.backend import KEEP
+from pl_negsym.plugin.options import KEEP
 from pl_negsym.randomness import seeded
 from pl_negsym.training.processes import is_writer
 

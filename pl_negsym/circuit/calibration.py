@@ -26,6 +26,11 @@ class Qubit(NamedTuple):
     misread_zero: float
     misread_one: float
 
+    @property
+    def is_impossible(self) -> bool:
+        """T2 is at most twice T1, but the two are measured at different times."""
+        return (self.t2 or 0.0) > 2 * (self.t1 or math.inf)
+
 
 class Instruction(NamedTuple):
     """One of the device's operations on some of its qubits: its seconds, and one minus its mean fidelity."""
@@ -35,6 +40,8 @@ class Instruction(NamedTuple):
     duration: float | None
     error: float | None
 
+
+_FEW_RESETS = 3
 
 Kraus = NDArray[np.complex128]  # (operators, size, size)
 
@@ -108,6 +115,13 @@ class Calibration:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Calibration":
         return self
 
+    @functools.cached_property
+    def resets_slowly(self) -> bool:
+        """Whether a qubit that waits for a few resets has lost its state, as where a reset is only a long pause."""
+        resets = [own.duration for own in self.instructions.values() if own.name == "reset" and own.duration]
+        lifetimes = [qubit.t2 for qubit in self.qubits if qubit.t2]
+        return bool(resets and lifetimes and _FEW_RESETS * np.median(resets) > np.median(lifetimes))
+
     def after_gate(self, name: str, qubits: tuple[int, ...]) -> Channel | None:
         """The noise that follows a gate, if it has any."""
         instruction = self.instructions[name, qubits]
@@ -149,7 +163,7 @@ def _misreading(of_zero: float, of_one: float) -> Channel:
 _TIMING = ("dt", "granularity", "min_length", "pulse_alignment", "acquire_alignment")
 # The instructions of Qiskit's standard library that a compiled circuit may hold, and that are read back from it.
 _ONE_QUBIT_GATES = ("id", "x", "y", "z", "h", "s", "sdg", "t", "tdg", "sx", "sxdg", "rx", "ry", "rz", "p", "u", "r")
-KNOWN_INSTRUCTIONS = (*_ONE_QUBIT_GATES, "cx", "cz", "ecr", "iswap", "measure", "reset", "delay")
+KNOWN_INSTRUCTIONS = (*_ONE_QUBIT_GATES, "u1", "u2", "u3", "cx", "cz", "ecr", "iswap", "measure", "reset", "delay")
 
 
 def _misreadings(backend: Any, errors: Sequence[float]) -> list[tuple[float, float]]:

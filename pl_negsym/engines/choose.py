@@ -32,7 +32,7 @@ class _Engine(NamedTuple):
     Attributes:
         worth_trying_past: It is not asked to beat a route of fewer seconds.
         yields_to: Nor is it asked about a circuit that this other engine takes, unless it is forced.
-        searches: Whether making its plan takes a search, which a program's `searched_past` can rule out.
+        searches: Whether making its plan takes a search, which a program's `is_best_order` rules out.
     """
 
     plan: Planner
@@ -168,7 +168,7 @@ def _fastest(job: Job, most_bytes: int, most_seconds: float) -> Route | None:
     for name, engine in ENGINES.items():
         if job.options.engine not in (None, name) or (best is not None and best.seconds < engine.worth_trying_past):
             continue
-        if engine.searches and best is not None and best.seconds < best.program.searched_past:
+        if engine.searches and best is not None and best.program.is_best_order:
             continue
         offer = _offer(name, job)
         if isinstance(offer, Route) and _fits(offer, most_bytes, most_seconds):

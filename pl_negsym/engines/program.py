@@ -174,7 +174,7 @@ class Program(Measurer):
 
     engine: ClassVar[str]
     takes_copies = False  # whether its estimate covers all of a workload's copies, since it computes them together
-    searched_past = 0.0  # seconds below which an engine that must search for its plan is not asked to do better
+    is_best_order = False  # whether an engine that searches for an order of contraction could only find this one
     state_wires = 0  # how many wires of a state vector it holds, if it holds one
 
     def __init__(self, circuit: Circuit, quantities: tuple[Quantity, ...], dtype: torch.dtype) -> None:

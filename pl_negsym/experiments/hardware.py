@@ -14,7 +14,7 @@ from pl_negsym.nn.qnn import QNN
 from pl_negsym.training import Logistic, accuracy, fit
 
 _SHOTS = 1000
-_SENT_INPUTS = 48  # on validation images, the least width within half a point of the best
+_SENT_INPUTS = 48  # chosen on validation images, among 16, 32, 48 and 64
 _IDEAL, _NOISY, _TRAINED = "no noise", "the device's noise", "the device's noise, trained against it"
 
 
@@ -53,13 +53,14 @@ def run(context: Context) -> Result:
     widths = context.pick([384, 192, 96, 64, _SENT_INPUTS, 32, 16, 8], [_SENT_INPUTS, 8])
     few = train.select(torch.arange(context.pick(len(train.y), 512)))
     epochs = context.pick(2, 1)
+    briefly: dict[str, Any] = context.pick({}, {"epochs": 5})
 
     scores: dict[tuple[str, int], list[torch.Tensor]] = {}
     sent = []
     for seed, qnn in enumerate(protocols.sound_runs("Q1", context, 3, train)):
         assert isinstance(qnn, QNN)
         for width in widths:
-            qnn = qnn.pruned(width, few, seed=seed, **context.pick({}, {"epochs": 5}))
+            qnn = qnn.pruned(width, few, seed=seed, **briefly)
             plain, against = (_tuned(qnn, own, few, epochs, seed) for own in (None, noise))
             models = {_IDEAL: plain, _NOISY: plain.with_backend(None, noise=noise), _TRAINED: against}
             for name, model in models.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pl_negsym.data import Split
+from pl_negsym.data import Digits, Split
 from pl_negsym.engines.noise import Noise
 from pl_negsym.experiments import protocols
 from pl_negsym.experiments.result import Context, Result, Row
@@ -14,9 +14,13 @@ from pl_negsym.experiments.result import Context, Result, Row
 _CHANNELS = ["depolarizing", "bit_flip", "dephasing", "amplitude_damping"]
 _STRENGTHS = [1e-5, 1e-4, 1e-3, 3e-3, 1e-2]
 _SHOTS = [1, 10, 100, 1000, 10_000]
-_SIDES = [4, 11, 28]
+_GRID = [28 * row + column for row in range(4, 26, 2) for column in range(4, 26, 2)]  # 121 of the 784 pixels
 
 Curve = list[list[Row]]  # at each setting, the accuracy, the gap and the contrast
+
+
+def _one_channel(name: str, strength: Any) -> Noise:
+    return Noise(**{name: strength})
 
 
 @torch.no_grad()
@@ -43,7 +47,8 @@ def _plot(result: Result, name: str, caption: str, curves: dict[str, Curve], xs:
 def run(context: Context) -> Result:
     result = Result("Shots and noise")
     protocols.build("Q1", context, 0, 784, noise=Noise(dephasing=0.1))
-    data = {side**2: protocols.mnist(context.data, side) for side in _SIDES}
+    small, large = (protocols.mnist(context.data, side) for side in (4, 28))
+    data = {16: small, len(_GRID): Digits(*(Split(x[:, _GRID], y) for x, y in large)), 784: large}
     trained: dict[int, list[Any]] = {
         width: [qnn.double() for qnn in protocols.sound_runs("Q1", context, 3, own.train)]
         for width, own in data.items()
@@ -62,7 +67,7 @@ def run(context: Context) -> Result:
     _plot(result, "noise-shots", "Accuracy and symmetry gap against shots", curves, _SHOTS, "shots")
 
     curves = {
-        channel: [measure(784, f"{channel} {p}", noise=Noise(**{channel: p})) for p in _STRENGTHS]
+        channel: [measure(784, f"{channel} {p}", noise=_one_channel(channel, p)) for p in _STRENGTHS]
         for channel in [*_CHANNELS, "readout"]
     }
     _plot(result, "noise-channels", "Each channel after each gate, at 784 qubits", curves, _STRENGTHS, "strength")

@@ -31,7 +31,7 @@ _OPTIMISATION_LEVEL = 2  # Qiskit's default, and the lowest that looks for good 
 
 
 class DoesNotFit(ValueError):
-    """A compiled circuit has more qubits than the device."""
+    """A device lacks the qubits or the operations for a circuit."""
 
 
 class Rotation(NamedTuple):
@@ -110,6 +110,7 @@ def _best_pair(circuit: "QuantumCircuit", calibration: Calibration) -> list[int]
     """
     counts = Counter((own.name, circuit.find_bit(own.qubits[0]).index) for own in circuit.data)
     entanglers = circuit.num_nonlocal_gates()
+    errors: dict[tuple[int, ...], float]
     errors = {own.qubits: own.error or 0.0 for own in calibration.instructions.values() if len(own.qubits) == 2}
     errors = {pair[::-1]: error for pair, error in errors.items()} | errors
 
@@ -166,7 +167,12 @@ class Executable:
             self.circuit, rotations = _as_qiskit(compiled, len(setting))
         else:
             target = _target_of(device) if isinstance(device, Calibration) else device.target
-            can_reset = "reset" in target.operation_names
+            if "measure" not in target.operation_names:
+                raise DoesNotFit(f"{device.name} lists no measurement among its operations. Choose another device.")
+            is_better_wide = isinstance(device, Calibration) and device.resets_slowly
+            can_reset = "reset" in target.operation_names and not (
+                is_better_wide and circuit.n_wires <= target.num_qubits
+            )
             compiled = compile_circuit(circuit, setting, can_reset=can_reset, neighbours=_most_neighbours(target))
             self._require_qubits(compiled.n_qubits, target.num_qubits)
             logical, rotations = _as_qiskit(compiled, len(setting))

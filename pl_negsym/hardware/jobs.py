@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from pl_negsym.circuit.calibration import read_calibration
+from pl_negsym.circuit.calibration import Calibration, read_calibration
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.hardware.executable import Executable, import_qiskit
 from pl_negsym.hardware.usage import Usage, total
@@ -152,7 +152,7 @@ class Service:
         return [job for job in jobs if job]
 
     def usage_of(self, job: Sequence[Piece]) -> Usage:
-        parts = []
+        parts: list[Usage] = []
         for _, request, sets in job:
             executable = request.executable
             shots = len(sets) * request.shots
@@ -161,15 +161,26 @@ class Service:
             parts.append(Usage(len(sets), shots, int(not parts), *sizes, executable.duration, seconds))
         return total(parts)
 
-    def _sampler(self) -> Any:
+    def _sampler(self, job: Sequence[Piece]) -> Any:
         if is_ibm_service(self.backend):
             # These are off unless asked for, but a default can change, and each would alter what is run and billed.
             plain = {"dynamical_decoupling": {"enable": False}}
             plain["twirling"] = {"enable_gates": False, "enable_measure": False}
             return import_qiskit("qiskit_ibm_runtime").SamplerV2(self.backend, plain)
         # IBM's sampler would copy a fake device, and build its noise model anew, for each job.
-        options = {"seed_simulator": self._seed()}
+        options: dict[str, Any] = {"seed_simulator": self._seed()}
+        if self._fake_would_refuse(job):
+            options["run_options"] = {
+                "noise_model": import_qiskit("qiskit_aer.noise").NoiseModel.from_backend(self.backend)
+            }
         return import_qiskit("qiskit.primitives").BackendSamplerV2(backend=self.backend, options=options)
+
+    def _fake_would_refuse(self, job: Sequence[Piece]) -> bool:
+        """IBM's fakes raise where a qubit with an impossible T2 waits. Aer's own model of them shortens that T2."""
+        if not any(kind.__name__ == "FakeBackendV2" for kind in type(self.backend).__mro__):
+            return False
+        used = {qubit for piece in job for qubit in piece.request.executable.operations_on}
+        return isinstance(self.device, Calibration) and any(self.device.qubits[qubit].is_impossible for qubit in used)
 
     def _seed(self) -> int:
         """A simulator follows `torch.manual_seed`, unless it has a seed of its own."""
@@ -184,7 +195,7 @@ class Service:
         keys.append(key)
         try:
             if key not in self._unclaimed:
-                self._unclaimed[key] = _Sent(self._sampler().run(pubs), pubs)
+                self._unclaimed[key] = _Sent(self._sampler(job).run(pubs), pubs)
             sent = self._unclaimed[key]
             bar.set_description(f"{self.backend.name}, job {len(keys)} of {count} ({sent.job.job_id()})")
             return sent.result()

@@ -88,6 +88,7 @@ def prune(qnn: "QNN", n_inputs: int, data: Any, loss: str | Loss | None, options
     for width in _widths(qnn.weights.shape[-1], n_inputs):
         small = _narrowed(small, width, x)
         steps = _LAST_STAGE_STEPS if width == n_inputs else _STAGE_STEPS
-        usual = {"epochs": math.ceil(steps / len(batches)), "batch_size": batch_size, "schedule": "cosine"}
-        fit(small, data, loss, objective=imitation if loss is None else None, **usual | {"progress": False} | options)
+        usual: dict[str, Any] = {"epochs": math.ceil(steps / len(batches)), "batch_size": batch_size}
+        usual |= {"schedule": "cosine", "progress": False}
+        fit(small, data, loss, objective=imitation if loss is None else None, **usual | options)
     return small

@@ -23,7 +23,8 @@ from pl_negsym.engines.star.template import TemplateProgram, readout_architectur
 from pl_negsym.nn.pruning import prune
 from pl_negsym.nn.quantum import QuantumModule
 from pl_negsym.nn.readout import OnRoute, OnStar, Readout, SampledReadout
-from pl_negsym.plugin.backend import KEEP, Backend
+from pl_negsym.plugin.backend import Backend
+from pl_negsym.plugin.options import KEEP
 from pl_negsym.plugin.running import choose_route
 from pl_negsym.plugin.star_circuit import PAULI_OBSERVABLES, StarCircuit, parse_layers
 from pl_negsym.randomness import Seed, current_generator, drawing_from, seeded
@@ -265,8 +266,8 @@ class QNN(QuantumModule):
     def forward(self, x: Any) -> Tensor:
         """Bits, or grey values in [0, 1]: (..., in_features) -> (..., out_features)."""
         x = as_real_tensor(x)
-        weights = self.weights
-        bias = self.bias
+        weights: Tensor = self.weights
+        bias: Tensor | None = self.bias
         backend = self.backend
         rows, bits = self._rows(x, weights)
         is_widened = rounds_products(weights)
@@ -330,7 +331,7 @@ class QNN(QuantumModule):
 
     def _copy_with(self, inputs: Iterable[int] | None, weights: Tensor) -> "QNN":
         """An exact, noiseless QNN like this one, with these inputs and a copy of these weights."""
-        settings = QNN.architecture(self) | {"inputs": inputs, "shots": None, "noise": None}
+        settings: dict[str, Any] = QNN.architecture(self) | {"inputs": inputs, "shots": None, "noise": None}
         with seeded(0), torch.inference_mode(False):
             twin = QNN(**settings, device=weights.device, dtype=weights.dtype)
             twin.load_state_dict({"weights": weights} | ({} if self.bias is None else {"bias": self.bias}))

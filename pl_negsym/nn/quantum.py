@@ -17,16 +17,10 @@ from pl_negsym.hardware.executable import import_qiskit
 from pl_negsym.hardware.jobs import Pub
 from pl_negsym.hardware.usage import Usage, total
 from pl_negsym.plugin import qasm
-from pl_negsym.plugin.backend import (
-    KEEP,
-    Backend,
-    Keep,
-    qnode_options,
-    result_dtype,
-    total_shots,
-    without_gradient_options,
-)
+from pl_negsym.plugin.backend import Backend
 from pl_negsym.plugin.counting import CountedJobs, stand_in_for
+from pl_negsym.plugin.options import KEEP, Keep, qnode_options, total_shots, without_gradient_options
+from pl_negsym.plugin.results import result_dtype
 from pl_negsym.plugin.simulators import pickled, state_bytes
 from pl_negsym.randomness import current_generator, seeded
 from pl_negsym.tensors import as_real_tensor, check_values, eager

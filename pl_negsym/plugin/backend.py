@@ -1,7 +1,6 @@
 """Where and how a circuit runs: the device, shots, gradients and noise."""
 
 import copy
-import enum
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -10,85 +9,34 @@ import cloudpickle
 import pennylane as qp
 import torch
 from pennylane.exceptions import DeviceError
-from pennylane.measurements import MeasurementProcess
 from torch import Tensor
 
 from pl_negsym.checks import check_count
 from pl_negsym.circuit.calibration import Calibration
 from pl_negsym.engines.choose import Options
-from pl_negsym.engines.limits import can_branch
 from pl_negsym.engines.noise import Noise
 from pl_negsym.hardware.jobs import Service, is_qiskit_backend
-from pl_negsym.plugin import derivatives, simulators
+from pl_negsym.plugin import derivatives, execution, simulators
 from pl_negsym.plugin.channels import gate_noise, readout_error
-from pl_negsym.plugin.device import NegsymQubit, with_seeded_sampler
+from pl_negsym.plugin.device import NegsymQubit
 from pl_negsym.plugin.noise_models import apply_noise_model
+from pl_negsym.plugin.options import KEEP, OPTIONS, PARAMETER_SHIFT, Keep, total_shots, without_gradient_options
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.remote import QiskitDevice, call_together
+from pl_negsym.plugin.results import flattened, measurements_of, shaped_like
 from pl_negsym.plugin.samples import samples_from_counts
 from pl_negsym.plugin.simulate import simulate_batch, simulate_rows
 from pl_negsym.plugin.simulators import OURS
 from pl_negsym.plugin.transforms import (
-    expand_products,
     expand_templates,
     has_dynamic_parts,
-    in_double,
     name_measured_wires,
     require_wires,
     with_measured_wires,
 )
 from pl_negsym.randomness import Stream, draw_seed, drawing_from
-from pl_negsym.tensors import as_tensor
 
-
-class Keep(enum.Enum):
-    """The default of a setting that stays as it is. `None` would remove it."""
-
-    KEEP = "keep"
-
-    def __repr__(self) -> str:
-        return "KEEP"
-
-
-KEEP = Keep.KEEP
 _NO_NOISE = Noise()
-
-# The arguments of `qp.QNode` that a backend passes on, with their defaults. The first three belong to a `diff_method`.
-GRADIENT_OPTIONS: dict[str, Any] = {"gradient_kwargs": {}, "grad_on_execution": "best", "device_vjp": False}
-OPTIONS = GRADIENT_OPTIONS | {"postselect_mode": None, "mcm_method": None, "executor_backend": None}
-
-_FINITE_DIFFERENCES = ("finite-diff", "spsa", qp.gradients.finite_diff, qp.gradients.spsa_grad)
-_PARAMETER_SHIFT = ("best", "parameter-shift", qp.gradients.param_shift)
-
-
-def total_shots(shots: qp.measurements.Shots) -> int | None:
-    """A QNode's or a device's shots as one number."""
-    if shots.has_partitioned_shots:
-        raise ValueError(
-            f"A module gives one result, so it takes no shot vector such as {list(shots)}. Give one number."
-        )
-    return shots.total_shots
-
-
-def without_gradient_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that hold whatever the `diff_method`."""
-    return {name: value for name, value in options.items() if name not in GRADIENT_OPTIONS}
-
-
-def qnode_options(qnode: qp.QNode) -> dict[str, Any]:
-    """A QNode's `OPTIONS`. Refuses the arguments that a torch module cannot honour.
-
-    `max_diff` needs no passing on, since derivatives of every order are right.
-    """
-    if qnode.interface not in ("auto", "torch"):
-        raise ValueError(f"A torch module cannot have interface={qnode.interface!r}. Leave that out of the QNode.")
-    cache = qnode.execute_kwargs["cache"]
-    if not (cache is None or cache is False or cache == "auto"):
-        raise ValueError(
-            "A module takes no cache, since PennyLane's confuses angles that print alike. Leave it out of the QNode."
-        )
-    given = qnode.execute_kwargs | {"gradient_kwargs": qnode.gradient_kwargs}
-    return {name: given[name] for name in OPTIONS}
 
 
 class Backend:
@@ -153,8 +101,8 @@ class Backend:
         self.engine_options: Options = opened.engine_options if self.is_ours else Options()
         self._device_wires = opened.wires
         self._check(opened)
-        self.backprop = self._backpropagates(opened)
-        self.shifts_plainly = diff_method in _PARAMETER_SHIFT and "gradient_kwargs" not in self.options
+        self.backprop = self.backpropagates(opened)
+        self.shifts_plainly = diff_method in PARAMETER_SHIFT and "gradient_kwargs" not in self.options
         sampled = bool(self.shots) and self.shifts_plainly
         self.skips_qnode = self.is_ours and (self.backprop or sampled) and not self.options
         self.direct = self.skips_qnode and not isinstance(noise, qp.NoiseModel)
@@ -188,7 +136,7 @@ class Backend:
             )
         if (self.is_remote or self.name == "qiskit.remote") and not self.shots:
             raise ValueError("Hardware gives no exact expectations. Pass shots=, such as shots=1024.")
-        if self.is_remote and (self.options or self.diff_method not in (*_PARAMETER_SHIFT, None)):
+        if self.is_remote and (self.options or self.diff_method not in (*PARAMETER_SHIFT, None)):
             raise ValueError(
                 f"{self.name} takes gradients by plain parameter shift, and no options of a QNode. Leave those out, or "
                 "pass qp.device('qiskit.remote', ...) as the backend."
@@ -213,7 +161,7 @@ class Backend:
             return False
         return True
 
-    def _backpropagates(self, opened: Any, tape: Any = None) -> bool:
+    def backpropagates(self, opened: Any, tape: Any = None) -> bool:
         if self.shots or self.diff_method not in ("best", "backprop"):
             return False
         return opened.supports_derivatives(qp.devices.ExecutionConfig(gradient_method="backprop"), tape)
@@ -271,78 +219,6 @@ class Backend:
             (tape,), _ = transform(tape, *arguments)
         return tape
 
-    def _execution_options(self, order: int) -> dict[str, Any]:
-        """The arguments of `qp.execute` for results that can be differentiated `order` times."""
-        options = without_gradient_options(self.options)
-        if order == 0:
-            return options | {"diff_method": None}
-        method, kwargs = self.diff_method, self.options.get("gradient_kwargs", {})
-        if order == 1:
-            options = dict(self.options)
-        elif method not in _PARAMETER_SHIFT:  # the only method with right higher derivatives
-            kwargs = {}
-        method = method if order == 1 else "parameter-shift"
-        if method in _PARAMETER_SHIFT and (self.shots or order > 1):
-            kwargs = {"fallback_fn": derivatives.refuse_finite_differences} | kwargs
-        if method in _FINITE_DIFFERENCES and self.shots and "h" not in kwargs:
-            raise ValueError(
-                "With shots, finite differences need a large step, or the gradient is all noise. "
-                "Pass gradient_kwargs={'h': 0.2}, or use diff_method='parameter-shift'."
-            )
-        return options | {
-            "diff_method": method,
-            "gradient_kwargs": with_seeded_sampler(method, kwargs),
-            "max_diff": order,
-        }
-
-    def _execute(self, tape: Any, opened: Any) -> Any:
-        """A tape's results, with right derivatives. Where no gradient is wanted, the device computes none."""
-        (tape,), _ = expand_products(tape)
-        backprop = self._backpropagates(opened, tape)
-        is_trained = any(map(derivatives.is_trained, tape.operations))
-        kept_states = 2 * len(tape.operations) if backprop and is_trained else 0
-        simulators.require_state(self.name, len(tape.wires), simulators.WORKING_COPIES + kept_states)
-        if backprop:
-            if "gradient_kwargs" in self.options:
-                raise ValueError("gradient_kwargs do nothing under backprop. Name the diff_method that they are for.")
-            steps = qp.CompilePipeline()
-            if self.name == "default.mixed" and is_trained:
-                steps.add_transform(derivatives.probs_from_density_matrix)
-            options = {"cache": False, "transform_program": steps, **self.options}
-            return qp.execute([tape], opened, self.diff_method, "torch", **options)[0]
-        if not can_branch():
-            raise RuntimeError(
-                "torch.func works only with backprop. Use the default backend without shots, or torch.autograd.grad."
-            )
-        steps = qp.CompilePipeline(derivatives.weigh_terms_in_torch)
-        if any(op.batch_size for op in tape.operations if derivatives.is_trained(op)):
-            steps.add_transform(qp.transforms.broadcast_expand)  # parameter shift cannot take such a batch whole
-        steps.add_transform(derivatives.prepare_smoothly)
-        if self.name == "default.qubit" and not self.shots:
-            steps.add_transform(derivatives.one_angle_each)
-        tapes, finish = steps([tape])
-        return finish([self._differentiable(each, opened) for each in tapes])[0]
-
-    def _differentiable(self, tape: Any, opened: Any) -> Any:
-        parameters = tape.get_parameters(trainable_only=False)
-        trained = [index for index, value in enumerate(parameters) if isinstance(value, Tensor) and value.requires_grad]
-
-        def execute(order: int, *values: Tensor) -> Sequence[Any]:
-            bound = tape.bind_new_parameters(values, trained) if values else tape
-            bound.trainable_params = trained if order else []
-            with derivatives.DoublePrecision():
-                device = derivatives.with_array_results(opened) if order > 1 else opened
-                (result,) = qp.execute(
-                    [bound], device, interface="torch", cache=False, **self._execution_options(order)
-                )
-            return result if len(tape.measurements) > 1 else [result]
-
-        if trained and torch.is_grad_enabled():
-            results = derivatives.differentiable(execute, [in_double(parameters[index]) for index in trained])
-        else:
-            results = execute(0)
-        return tuple(results) if len(results) > 1 else results[0]
-
     def run(
         self, circuit: Callable[..., Any], *args: Tensor, rows: int | None = None, transforms: Sequence[Any] = ()
     ) -> Tensor:
@@ -358,7 +234,7 @@ class Backend:
             with unrecorded():
                 tape = self._record(circuit, args)
                 if tape is not None:
-                    return _shaped(*simulate_batch(tape, self.engine_options, last.dtype), rows, last)
+                    return shaped_like(*simulate_batch(tape, self.engine_options, last.dtype), rows, last)
         if not (self.is_ours and self.backprop):  # other devices, and PennyLane's gradient rules, need the CPU
             args = tuple(arg.cpu().double() if arg.is_floating_point() else arg.cpu() for arg in args)
         batch = rows
@@ -368,13 +244,13 @@ class Backend:
             nonlocal batch
             if rows is not None and not transforms:
                 batch = tape.batch_size
-            result = self._execute(tape, qnode.device)
+            result = execution.execute(self, tape, qnode.device)
             return [], lambda _: result
 
         with unrecorded(), drawing_from(self.stream), nullcontext() if self.is_ours else derivatives.DoublePrecision():
-            qnode = self.qnode(lambda *own: _measurements_of(circuit(*own)), transforms)
+            qnode = self.qnode(lambda *own: measurements_of(circuit(*own)), transforms)
             results = execute(qnode)(*args)
-        return _shaped(_flattened(results, batch), batch, rows, last)
+        return shaped_like(flattened(results, batch), batch, rows, last)
 
     def run_all(
         self,
@@ -386,12 +262,12 @@ class Backend:
         """`run` for each of several sets of arguments. On a Qiskit backend they all go in one job."""
         if not self.is_remote:
             return [self.run(circuit, *args, rows=rows, transforms=transforms) for args in calls]
-        qnode = self.qnode(lambda *own: _measurements_of(circuit(*own)), transforms)
-        shaped = []
+        qnode = self.qnode(lambda *own: measurements_of(circuit(*own)), transforms)
+        each = []
         for args, (results, batch) in zip(calls, call_together(qnode, calls), strict=True):
             batch = rows if transforms or rows is None else batch
-            shaped.append(_shaped(_flattened(results, batch), batch, rows, args[-1]))
-        return shaped
+            each.append(shaped_like(flattened(results, batch), batch, rows, args[-1]))
+        return each
 
     def run_each(self, circuit: Callable[..., Any], x: Tensor, *args: Tensor, transforms: Sequence[Any] = ()) -> Tensor:
         """`run` for each row of `x`, as (rows, values). On our engines the rows still run together."""
@@ -399,7 +275,7 @@ class Backend:
             with unrecorded():
                 tapes = [self._record(circuit, (row, *args)) for row in x]
                 if all(tape is not None for tape in tapes):
-                    return _shaped(simulate_rows(tapes, self.engine_options, x.dtype), len(x), len(x), x)
+                    return shaped_like(simulate_rows(tapes, self.engine_options, x.dtype), len(x), len(x), x)
         return torch.stack(self.run_all(circuit, [(row, *args) for row in x], None, transforms))
 
     def _runs_tapes(self, transforms: Sequence[Any]) -> bool:
@@ -408,7 +284,7 @@ class Backend:
     def _record(self, circuit: Callable[..., Any], args: Sequence[Tensor]) -> Any:
         """The tape that our device would run, or `None` if it needs the rewrites that a QNode gets."""
         with qp.queuing.AnnotatedQueue() as queue:
-            returned = _measurements_of(circuit(*args))
+            returned = measurements_of(circuit(*args))
         tape = qp.tape.QuantumScript.from_queue(queue)
         if (
             has_dynamic_parts(tape.operations)
@@ -432,38 +308,3 @@ class Backend:
 
 def _restore(pickled: bytes) -> Backend:
     return Backend(*cloudpickle.loads(pickled))
-
-
-def result_dtype(values: Tensor, real: torch.dtype) -> torch.dtype:
-    """`real`, or its complex twin if `values` are complex."""
-    return real.to_complex() if values.is_complex() else real
-
-
-def _measurements_of(returned: Any) -> list[Any]:
-    """What a circuit has returned as one list, however it was nested."""
-    if isinstance(returned, list | tuple) and all(isinstance(part, MeasurementProcess) for part in returned):
-        measurements = list(returned)
-    else:
-        measurements = qp.pytrees.flatten(returned, lambda leaf: isinstance(leaf, MeasurementProcess))[0]
-    if any(isinstance(mp, qp.measurements.CountsMP) for mp in measurements):
-        raise TypeError("A module gives tensors, and qp.counts gives a dict. Measure qp.probs or qp.sample.")
-    return measurements
-
-
-def _flattened(results: Any, batch: int | None) -> Tensor:
-    """A QNode's results, however they are nested, as (batch or 1, values)."""
-    return torch.cat([as_tensor(part).reshape(batch or 1, -1) for part in qp.pytrees.flatten(results)[0]], 1)
-
-
-def _shaped(values: Tensor, batch: int | None, rows: int | None, like: Tensor) -> Tensor:
-    """Values (batch or 1, count) in the form that `Backend.run` promises."""
-    if rows is not None and batch not in (None, rows):
-        raise ValueError(
-            f"The circuit got {rows} rows, but made a batch of {batch}. With broadcast=True, index features as "
-            "x[..., k], not x[k]."
-        )
-    if rows is None:
-        values = values.T.flatten()
-    elif batch is None:
-        values = values.expand(rows, -1)
-    return values.to(torch.long if values.dtype == torch.long else result_dtype(values, like.dtype)).to(like.device)

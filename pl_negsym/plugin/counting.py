@@ -45,7 +45,7 @@ class CountedJobs:
     """
 
     def __init__(self, real: Backend) -> None:
-        self._rehearsal = Rehearsal(real.device.service if real.is_remote else Service(None))
+        self._rehearsal = Rehearsal(real.opened(seed=0).service if real.is_remote else Service(None))
         device = QiskitDevice(self._rehearsal)
         self.backend = real.replace(device) if real.is_remote else Backend(device, real.wires, shots=1)
 

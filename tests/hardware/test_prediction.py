@@ -8,7 +8,7 @@ from pennylane.exceptions import DeviceError
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
-from qiskit_ibm_runtime.fake_provider import FakeKyiv
+from qiskit_ibm_runtime.fake_provider import FakeHanoiV2, FakeKyiv, FakeTorontoV2
 
 from pl_negsym import QNN, BornMachine, Noise, QuantumModule, audit, explain, load, save
 from tests.hardware.devices import manila
@@ -49,6 +49,14 @@ def test_a_qnn_is_predicted_exactly(device, width, layers):
     predicted = qnn.with_backend(None, noise=Noise.from_device(backend))(x).flatten().detach()
     np.testing.assert_allclose(predicted, [aers_exact_mean(backend, circuit, own) for own in values], atol=1e-7)
     assert (predicted - qnn(x).flatten()).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("fake", [FakeHanoiV2, FakeTorontoV2], ids=["a T2 above twice T1", "a slow reset"])
+def test_devices_with_odd_calibrations(fake):
+    backend, qnn, x = fake(), QNN(3).requires_grad_(False), torch.rand(2, 3)
+    predicted = qnn.with_backend(None, noise=Noise.from_device(backend))
+    torch.testing.assert_close(qnn.with_backend(backend, shots=20_000)(x), predicted(x), atol=0.03, rtol=0)
+    torch.testing.assert_close(predicted(x), qnn(x), atol=0.4, rtol=0)
 
 
 def test_it_has_derivatives_with_and_without_shots(noise):

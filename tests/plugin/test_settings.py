@@ -14,7 +14,7 @@ from pennylane.devices import ExecutionConfig
 from pennylane.exceptions import DeviceError
 
 from pl_negsym import QNN, BornMachine, Noise, QuantumModule
-from pl_negsym.plugin.backend import OPTIONS
+from pl_negsym.plugin.options import OPTIONS
 from pl_negsym.plugin.star_circuit import StarCircuit
 from tests.oracles import paper_gates
 

@@ -128,8 +128,8 @@ class Ladder(SiteBuilder):
         parts: Sequence[Sequence[list[int]]], links: Sequence[NDArray[np.bool_]], letters: str
     ) -> list[tuple[list[int], ...]]:
         """The choices of parts along which the links lead from |0> to one of the letters."""
-        start = pauli_covectors("0").array.any(0)
-        end = pauli_covectors(letters).array.any(0)
+        start = np.flatnonzero(pauli_covectors("0").array).tolist()
+        end = np.flatnonzero(pauli_covectors(letters).array.any(0)).tolist()
 
         def is_live(term: tuple[list[int], ...]) -> bool:
             steps = zip(links, itertools.pairwise([start, *term, end]), strict=True)

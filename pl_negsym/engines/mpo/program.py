@@ -27,6 +27,7 @@ _PRODUCT_SECONDS = 1.5e-10  # for each multiplication in a product of sites, wit
 _GATE_SECONDS = 2e-6  # for a gate's transfer matrix
 _GATE_NUMBERS = 4 * 256  # that it leaves behind: those of two wires, with their products and gradients
 _SITE_COPIES = 10  # of the sites, that building and multiplying them leaves behind
+_LONG_CHAIN = 32  # for more sites, a search of the network takes seconds, and finds no better order than the chain's
 _ROUND_CALLS = 6
 _STEP_CALLS = 12  # to draw one wire's bits
 
@@ -86,7 +87,6 @@ class MpoProgram(Program):
     """Its `Distribution` is real sites (rows, wires, bond, 2, bond), whose product's first entry is a probability."""
 
     engine = "mpo"
-    searched_past = 0.5
 
     def __init__(self, circuit: Circuit, quantities: tuple[Quantity, ...], dtype: torch.dtype) -> None:
         super().__init__(circuit, quantities, dtype)
@@ -96,6 +96,7 @@ class MpoProgram(Program):
         self._builder = self._choose_builder(wanted)
         self._edge = Constant(np.eye(self._builder.edge_rows, self._builder.bond))
         self._plans = [self._plan(own) for own in wanted]
+        self.is_best_order = len(self._builder.wires) > _LONG_CHAIN
 
     def _choose_builder(self, wanted: Sequence[Sequence[Word] | Operators]) -> SiteBuilder:
         gates, wires = self.needed_gates()
