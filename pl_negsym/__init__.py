@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pl_negsym.bayes import MetaLearner
     from pl_negsym.engines.noise import Noise
-    from pl_negsym.estimators import QNNClassifier
+    from pl_negsym.estimators import QNNClassifier, QNNRegressor
     from pl_negsym.nn.born import BornMachine
     from pl_negsym.nn.qnn import QNN
     from pl_negsym.nn.quantum import QuantumModule
@@ -21,6 +21,7 @@ __all__ = [
     "MetaLearner",
     "Noise",
     "QNNClassifier",
+    "QNNRegressor",
     "QuantumModule",
     "audit",
     "explain",
@@ -36,6 +37,7 @@ _HOMES = {
     "MetaLearner": "bayes",
     "Noise": "engines.noise",
     "QNNClassifier": "estimators",
+    "QNNRegressor": "estimators",
     "QuantumModule": "nn.quantum",
     "audit": "symmetry",
     "explain": "plugin.explain",

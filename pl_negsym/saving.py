@@ -36,7 +36,8 @@ KINDS = {
     "Calibration": "pl_negsym.circuit.calibration",
     "QNN": "pl_negsym.nn.qnn",
     "Ensemble": "pl_negsym.nn.ensemble",
-    "QNNClassifier": "pl_negsym.estimators",
+    "QNNClassifier": "pl_negsym.estimators.classifier",
+    "QNNRegressor": "pl_negsym.estimators.regressor",
     "BornMachine": "pl_negsym.nn.born",
     "MarkovChain": "pl_negsym.nn.markov",
     "BinaryMLP": "pl_negsym.nn.binary_mlp",
@@ -152,7 +153,7 @@ def save(model: Any, path: StrPath) -> None:
     that have trained one model together under `torchrun`, only the first writes it.
     """
     if not hasattr(model, "state_dict"):
-        raise TypeError(f"save(model, path) needs a torch module or a QNNClassifier, not {type(model).__name__}.")
+        raise TypeError(f"save(model, path) needs a torch module or one of our estimators, not {type(model).__name__}.")
     if not is_writer(model):
         return
     model = _unwrapped(model)
@@ -183,6 +184,17 @@ def _from_version_1(value: Any) -> Any:
     return value
 
 
+def _classifier_from_version_1(fitted: dict[str, Any], scaling: Tensor) -> None:
+    """It read all its columns alike, as bits or as numbers, and was trained on smoothed labels."""
+    offset, scale = scaling.tolist()
+    columns = list(range(len(offset)))
+    copies = fitted["module"]["arguments"]["in_features"] // len(columns)
+    as_numbers = {"numbers": columns, "number_copies": copies}
+    as_bits = {"bits": columns, "bit_copies": copies, "bounded": True}
+    fitted["encoding"] = {"offset": offset, "scale": scale} | (as_numbers if fitted.pop("squash") else as_bits)
+    fitted["smoothing"] = 0.1
+
+
 def _make_as_in_version_1(module: nn.Module) -> None:
     """Version 1 had no blocks, and no learned scales. The code that made its models now makes ones that have."""
     for part in _changed_since_version_1(module):
@@ -205,6 +217,8 @@ def _read(path: StrPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise ValueError(f"{path} has format version {header['version']}, newer than {VERSION}. Upgrade pl_negsym.")
     if header["version"] == 1:
         header["model"] = _from_version_1(header.get("model"))
+        if header["model"] and header["model"]["kind"] == "QNNClassifier":
+            _classifier_from_version_1(header["model"]["arguments"]["fitted"], state.pop("scaling"))
     return header, state
 
 

@@ -7,12 +7,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from torch import nn
 
-from pl_negsym import QNN, BornMachine, MetaLearner, Noise, QNNClassifier, fit, load, save, saving
+from pl_negsym import QNN, BornMachine, MetaLearner, Noise, QNNClassifier, QNNRegressor, fit, load, save, saving
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP, BinaryNetwork, FreeEnergy
 from pl_negsym.nn.baselines import baseline
 from pl_negsym.nn.discriminator import Discriminator
@@ -22,6 +23,9 @@ from pl_negsym.nn.markov import MarkovChain
 FOLDER = Path(__file__).parent / "saved"
 X = torch.tensor([[0.0, 1, 1, 0], [1, 1, 0, 1], [0, 0, 0, 1]])
 Y = torch.tensor([[0.5], [-1.0], [2.0]])
+
+
+TABLE = [["abc"[row % 3], row % 2, None if row == 4 else row, 2.0**row] for row in range(20)]
 
 
 def call(model):
@@ -40,6 +44,10 @@ KINDS = {
     "QNNClassifier": (
         lambda: QNNClassifier(2, epochs=2, random_state=0).fit(X * Y, ["a", "b", "a"]),
         lambda model: torch.tensor(model.predict_proba(X)[:, model.classes_ == "b"]),
+    ),
+    "QNNRegressor": (
+        lambda: QNNRegressor(2, epochs=2, random_state=0).fit(TABLE, np.arange(40.0).reshape(20, 2)),
+        lambda model: torch.tensor(model.predict([*TABLE[:3], ["new", None, 5, 1e6]])),
     ),
     "BornMachine": (lambda: BornMachine(4, 2, rotations=("RX", "RY"), entangler="CZ", noise=Noise(readout=0.1)), call),
     "MarkovChain": (lambda: MarkovChain(4), lambda model: model.log_prob(X)),

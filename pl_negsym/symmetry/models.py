@@ -14,7 +14,7 @@ from pl_negsym.engines.choose import Options
 from pl_negsym.nn.qnn import QNN
 from pl_negsym.nn.quantum import QuantumModule
 from pl_negsym.plugin.queuing import unrecorded
-from pl_negsym.symmetry.calls import Call
+from pl_negsym.symmetry.calls import Call, place_of_input
 from pl_negsym.symmetry.proof import Proof
 from pl_negsym.symmetry.report import Evidence, Report
 from pl_negsym.symmetry.sampling import sample
@@ -25,7 +25,7 @@ from pl_negsym.training.modes import evaluation_mode
 _CIRCUIT_REMEDY = "measure more wires or other Paulis, or add layers with trainable rotations about other axes."
 
 
-def _call(model: Callable[..., Any], args: Sequence[Any]) -> Call:
+def _call(model: Callable[..., Any], args: Sequence[Any], input_name: str | None) -> Call:
     if not callable(model):
         raise TypeError(
             f"model must be a QNN, a QNode or a function of bits, not {type(model).__name__}. "
@@ -33,9 +33,12 @@ def _call(model: Callable[..., Any], args: Sequence[Any]) -> Call:
         )
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}. Write args=(weights,).")
-    if type(model) is partial and not model.args:
-        return Call(model.func, tuple(args), model.keywords)
-    return Call(model, tuple(args), {})
+    if type(model) is not partial:
+        return Call(model, tuple(args), {}, place_of_input(model, len(args), (), input_name))
+    # What is bound comes first, and the input is among the rest.
+    place = place_of_input(partial(model.func, *model.args), len(args), model.keywords, input_name)
+    place = place if isinstance(place, str) else len(model.args) + place
+    return Call(model.func, (*model.args, *args), model.keywords, place)
 
 
 def _width(owner: Any, n_bits: int | None) -> int:
@@ -106,18 +109,22 @@ def _prove(call: Call, owner: Any, n_bits: int) -> Evidence:
     return Evidence(Proof(circuit, n_bits), _CIRCUIT_REMEDY, weights, unsafe_types=unsafe_types)
 
 
-def audit(model: Callable[..., Any], n_bits: int | None = None, *, args: Sequence[Any] = ()) -> Report:
+def audit(
+    model: Callable[..., Any], n_bits: int | None = None, *, args: Sequence[Any] = (), input: str | None = None
+) -> Report:
     """Find the flips of its input bits that a model cannot see, or that only change its sign.
 
-    For a circuit that returns Pauli expectations, this is a proof from the gates for all values of the
+    For a circuit that returns expectations or probabilities, this is a proof from the gates for all values of the
     weights. It runs nothing on a device, so any width will do. Any other model is run on sample inputs, and
     the report says so.
 
     Args:
-        model: A `QNN`, its `features`, a `QuantumModule`, a QNode that is called as `model(x, *args)` with
-            bits `x` (n_bits,), or any other callable. Bind settings by keyword with `functools.partial`.
+        model: A `QNN`, its `features`, a `QuantumModule`, a QNode that takes bits `x` (n_bits,) and weights, or any
+            other callable. Bind settings by keyword with `functools.partial`.
         n_bits: The length of `x`. A model with `in_features` needs none.
-        args: The weights. Only their shapes matter to a proof.
+        args: The other arguments, in order: the weights. Only their shapes matter to a proof.
+        input: The name of the argument that takes `x`. By default it is the first, unless that has a name such as
+            `weights` or `params`.
 
     Examples:
         >>> audit(QNN(784, layers="XX-ZZ-XX"))
@@ -126,7 +133,7 @@ def audit(model: Callable[..., Any], n_bits: int | None = None, *, args: Sequenc
         Weights with no effect (784 of 2352): weights[:, 2, :].
         Remedy: bias=True breaks the symmetry; readout='Y' makes it odd.
     """
-    call = _call(model, args)
+    call = _call(model, args, input)
     owner = getattr(call.function, "__self__", call.function)
     n_bits = _width(owner, n_bits)
     try:

@@ -22,7 +22,8 @@ import numpy as np
 
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.symmetry.flips import SIGN, Flips, eliminate, unpack
-from pl_negsym.symmetry.rotations import Rotations, Word
+from pl_negsym.symmetry.outputs import Word
+from pl_negsym.symmetry.rotations import Rotations
 from pl_negsym.symmetry.symbols import Coefficient, Symbol, Unprovable
 
 _ROUNDING = 1e-12  # how near an angle must be to a multiple of pi/2 to count as one
@@ -159,16 +160,19 @@ class Proof:
         frame = _Frame()
         for (word, _), angle in zip(circuit.rotations, angles, strict=True):
             frame.rotate(word, angle)
-        measured = [frame.image(word) for output in circuit.outputs for word in output]
+        distinct = {id(output): output for output in circuit.outputs}  # all the entries of `probs` share one list
+        measured = [frame.image(word) for output in distinct.values() for word in output]
         words = [(word, frame.light_cone(word)) for word in measured]
         solved = zip(_Solver(frame.rotations, n_bits).solve(words), words, strict=True)
 
-        self.groups: list[Flips] = []
-        self._cones: list[int] = []
-        for output in circuit.outputs:
+        groups: dict[int, Flips] = {}
+        cones: dict[int, int] = {}
+        for key, output in distinct.items():
             terms = [next(solved) for _ in output]
-            self.groups.append(Flips.common_to([Flips(n_bits), *(group for group, _ in terms)]))
-            self._cones.append(reduce(or_, (cone for group, (_, cone) in terms if not group.zero), 0))
+            groups[key] = Flips.common_to([Flips(n_bits), *(group for group, _ in terms)])
+            cones[key] = reduce(or_, (cone for group, (_, cone) in terms if not group.zero), 0)
+        self.groups = [groups[id(output)] for output in circuit.outputs]
+        self._cones = [cones[id(output)] for output in circuit.outputs]
         self._weights = frame.weights
         self._in_factors = frozenset[int]().union(*(factor.weights for factor in factors))
 

@@ -1,6 +1,6 @@
 """Any PennyLane circuit as a list of Pauli rotations, up to a global phase."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import pennylane as qp
@@ -10,9 +10,8 @@ from pl_negsym.circuit.templates import Template
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.reader import Reader, Step
 from pl_negsym.plugin.templates import LAYERED_TEMPLATES, read_template
+from pl_negsym.symmetry.outputs import Word, outputs_of
 from pl_negsym.symmetry.symbols import Unprovable, basis_bit
-
-Word = tuple[tuple[Hashable, str], ...]
 
 
 class Rotation(NamedTuple):
@@ -95,13 +94,24 @@ class Rotations(NamedTuple):
 
     Attributes:
         rotations: The gates, in order.
-        outputs: For each expectation, its words.
+        outputs: For each number that it returns, the words whose means add up to it.
         factors: The words' coefficients and the channels' strengths.
     """
 
     rotations: list[Rotation]
     outputs: list[list[Word]]
     factors: list[Any]
+
+
+def _with_measurements_last(tape: qp.tape.QuantumScript) -> qp.tape.QuantumScript:
+    """A measurement in mid-circuit gives the same results as a control on a copy of its qubit."""
+    if not any(isinstance(op, qp.ops.MidMeasure) for op in tape.operations):
+        return tape
+    try:
+        (tape,), _ = qp.defer_measurements(tape)
+    except ValueError as error:
+        raise Unprovable(f"its mid-circuit measurements cannot be deferred ({error})") from None
+    return tape
 
 
 def lower(tape: qp.tape.QuantumScript, *, outline: bool = False) -> Rotations:
@@ -114,13 +124,11 @@ def lower(tape: qp.tape.QuantumScript, *, outline: bool = False) -> Rotations:
     [Rotation(word=((0, 'X'), ('a', 'X')), angle=0.3)]
     """
     with unrecorded():
+        tape = _with_measurements_last(tape)
         reader = _ProofReader(outline).add_all(tape.operations)
-    circuit = Rotations([own for step in reader.steps for own in _rotations(step)], [], reader.strengths)
-    for measurement in tape.measurements:
-        is_expectation = type(measurement) is qp.measurements.ExpectationMP
-        sentence = getattr(measurement.obs, "pauli_rep", None) if is_expectation else None
-        if sentence is None:
-            raise Unprovable("it returns something other than expectations of Pauli words and their sums")
-        circuit.outputs.append([tuple(word.items()) for word in sentence])
-        circuit.factors.extend(sentence.values())
+        circuit = Rotations([own for step in reader.steps for own in _rotations(step)], [], reader.strengths)
+        for measurement in tape.measurements:
+            outputs, coefficients = outputs_of(measurement)
+            circuit.outputs.extend(outputs)
+            circuit.factors.extend(coefficients)
     return circuit

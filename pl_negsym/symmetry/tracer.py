@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pl_negsym.plugin.channels import gate_noise, readout_error
 from pl_negsym.plugin.samples import samples_from_counts
-from pl_negsym.plugin.transforms import expand_templates, name_measured_wires
+from pl_negsym.plugin.transforms import expand_templates, name_measured_wires, with_measured_wires
 from pl_negsym.symmetry.branches import Route, following
 from pl_negsym.symmetry.calls import Call, Style, is_weight, like
 from pl_negsym.symmetry.integers import BIT, NARROW_TYPES, Whole
@@ -22,7 +22,14 @@ _PROBES = 16
 _LEAST_REPLAYS = 3
 _REPLAYED_GATES = 3000  # small circuits are replayed until they have made about this many
 _REWRITES = (
-    *("broadcast_expand", "cancel_inverses", "commute_controlled", "decompose", "merge_rotations"),
+    *(
+        "broadcast_expand",
+        "cancel_inverses",
+        "commute_controlled",
+        "decompose",
+        "defer_measurements",
+        "merge_rotations",
+    ),
     *("remove_barrier", "split_non_commuting", "split_to_single_terms"),
 )
 _OURS = (expand_templates, name_measured_wires, samples_from_counts, readout_error, gate_noise)
@@ -61,20 +68,20 @@ def _with_gate_noise(tape: qp.tape.QuantumScript, qnode: qp.QNode) -> qp.tape.Qu
     return tape
 
 
-def _record(call: Call, x: Any) -> qp.tape.QuantumScript:
+def _record(call: Call, x: Any, device_wires: Any) -> qp.tape.QuantumScript:
     with qp.queuing.AnnotatedQueue() as queue:
         returned = call(x)
     tape = qp.tape.QuantumScript.from_queue(queue)
     returned = list(returned) if isinstance(returned, list | tuple | np.ndarray) else [returned]
     if not returned or list(map(id, returned)) != list(map(id, tape.measurements)):
         raise Unprovable("it does not return its measurements as they were made")
-    return tape
+    return with_measured_wires(tape, device_wires)
 
 
-def _follow(call: Call, x: Any) -> tuple[qp.tape.QuantumScript, Rotations, Route]:
+def _follow(call: Call, x: Any, device_wires: Any) -> tuple[qp.tape.QuantumScript, Rotations, Route]:
     """The tape for this input, its outline, and the way by which the user's code comes to them."""
     with following(call.function) as route:
-        tape = _record(call, x)
+        tape = _record(call, x, device_wires)
         outline = lower(tape, outline=True)
     return tape, outline, route
 
@@ -112,7 +119,13 @@ def _agree(traced: Rotations, real: Rotations, probe: int) -> bool:
 
 
 def _replay(
-    call: Call, traced: Rotations, route: Route, styles: dict[str, Style], bits: NDArray, weights: dict[str, NDArray]
+    call: Call,
+    device_wires: Any,
+    traced: Rotations,
+    route: Route,
+    styles: dict[str, Style],
+    bits: NDArray,
+    weights: dict[str, NDArray],
 ) -> set[str]:
     """Symbols cannot notice every test of type or identity, nor a function's own state. Real runs show those.
 
@@ -130,9 +143,9 @@ def _replay(
         x = styles[name](bits[probe])
         try:
             if lap:
-                real, real_route = lower(_record(concrete, x), outline=True), route
+                real, real_route = lower(_record(concrete, x, device_wires), outline=True), route
             else:
-                _, real, real_route = _follow(concrete, x)
+                _, real, real_route = _follow(concrete, x, device_wires)
         except Unprovable:
             raise
         except Exception:
@@ -164,6 +177,7 @@ def trace(
     """
     qnode: Any = call.function
     _check_qnode(qnode)
+    wires = qnode.device.wires
     call, rng = call._replace(function=qnode.func), np.random.default_rng(0)
     numbers: dict[str, NDArray] = {}
     probes: dict[str, NDArray] = {}
@@ -188,12 +202,12 @@ def trace(
     symbolic_call = call.replaced(symbolic)
     if own:
         with tracing():
-            return Trace(lower(_record(symbolic_call, symbolic_bits())), numbers, ())
+            return Trace(lower(_record(symbolic_call, symbolic_bits(), wires)), numbers, ())
     with tracing() as session:
-        tape, outline, route = _follow(symbolic_call, symbolic_bits())
+        tape, outline, route = _follow(symbolic_call, symbolic_bits(), wires)
         circuit = lower(_with_gate_noise(tape, qnode))
     if route.is_random:
         raise Unprovable("it can draw random numbers")
     styles: dict[str, Style] = {"torch float": partial(torch.tensor, dtype=dtype)} if dtype else call.input_styles()
-    unsafe_types = session.arithmetic.unsafe_types() | _replay(call, outline, route, styles, bits, probes)
+    unsafe_types = session.arithmetic.unsafe_types() | _replay(call, wires, outline, route, styles, bits, probes)
     return Trace(circuit, numbers, tuple(name for name in NARROW_TYPES if name in unsafe_types))

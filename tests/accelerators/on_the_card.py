@@ -9,7 +9,19 @@ import torch
 from qiskit_aer import AerSimulator
 from torch.distributions import Bernoulli, Independent
 
-from pl_negsym import QNN, BornMachine, MetaLearner, Noise, QuantumModule, audit, fit, load, save
+from pl_negsym import (
+    QNN,
+    BornMachine,
+    MetaLearner,
+    Noise,
+    QNNClassifier,
+    QNNRegressor,
+    QuantumModule,
+    audit,
+    fit,
+    load,
+    save,
+)
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP, FreeEnergy
 from pl_negsym.nn.markov import MarkovChain
 from tests.accelerators import pretend
@@ -171,6 +183,16 @@ def test_training_pruning_and_saving(card, tmp_path):
     small = qnn.pruned(4, x, epochs=1, optimizer=torch.optim.AdamW)
     save(small, tmp_path / "model")
     torch.testing.assert_close(load(tmp_path / "model")(x), small(x).cpu())
+
+
+@pytest.mark.parametrize("kind", [QNNClassifier, QNNRegressor])
+@pytest.mark.parametrize("is_bits", [False, True])
+def test_estimators(kind, is_bits, card):
+    x = torch.rand(100, 3)
+    x, y = x.round() if is_bits else x, (x[:, 0] > 0.5).long()
+    model = kind(16, epochs=30, device=card, random_state=0).fit(x, y, sample_weight=1 + y.numpy())
+    assert model.module_.head.bias.device == (torch.device("cpu") if LIKE_MPS else card)
+    assert model.score(x, y) > 0.7
 
 
 def test_bayesian_training(card):

@@ -110,6 +110,7 @@ def test_every_kind_is_covered():
         "Noise",
         "Calibration",
         "QNNClassifier",
+        "QNNRegressor",
     }
 
 

@@ -43,10 +43,6 @@ def swallow(x, w):
         turn(x[0] > 0.5)
 
 
-def reset(x, w):
-    qp.measure(0, reset=True)
-
-
 def by_default(x, w):
     with contextlib.suppress(TypeError):
         turn(np.isclose(x.sum(), 3))
@@ -91,7 +87,6 @@ BEHIND_ITS_BACK = {
     "branch on a weight": lambda x, w: qp.RY(x[0] if w[1] else 0.0, 0),
     "nonlinear mixture": lambda x, w: qp.RY(np.sin(w[1] * x[0]), 0),
     "xor of other numbers": lambda x, w: qp.RY(PI / 2 * ((2 * x[0]) ^ x[1]), 0),
-    "reset": reset,
     "matrix": lambda x, w: qp.QubitUnitary(qp.CH.compute_matrix(), [1, 0]),
     "amplitudes": lambda x, w: (qp.AmplitudeEmbedding([x[0], 1], 3, normalize=True), qp.CNOT([3, 0])),
     "basis state on a used wire": lambda x, w: qp.BasisState([1], [0]),
@@ -203,9 +198,6 @@ def test_a_circuit_that_changes_between_calls_is_sampled():
     [
         lambda x: qp.expval(qp.dot([x[0]], [qp.Z(0)])),
         lambda x: qp.expval(qp.Hamiltonian([x[0], 1.0], [qp.Z(0), qp.X(0)])),
-        lambda x: qp.expval(qp.Hermitian(np.diag([0.0, 1.0]), 0)),
-        lambda x: qp.probs(0),
-        lambda x: qp.expval(qp.measure(0)),
     ],
 )
 def test_other_measurements_are_sampled(measure):

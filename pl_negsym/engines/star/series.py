@@ -39,10 +39,13 @@ def real_product(x: Tensor, angles: Tensor, phases: Tensor, count: int) -> Tenso
     constant = -powers[1].log1p().sum(1)
 
     def piece(x: Tensor) -> Tensor:
-        x, sums = x.to(angles.dtype), [constant, phases]
+        spins = (math.pi * x.to(angles.dtype)).cos()
+        earlier, wave = torch.ones_like(spins), spins  # cos(k pi x), by Chebyshev's recurrence
+        sums = [constant, phases]
         for k, power in enumerate(powers, 1):
             sign = (-1) ** ((k - 1) // 2)
-            sums[k % 2] = sums[k % 2].addmm((x * (k * math.pi)).cos(), power.T, alpha=2 * sign / k)
+            sums[k % 2] = sums[k % 2].addmm(wave, power.T, alpha=2 * sign / k)
+            earlier, wave = wave, (-earlier).addcmul(spins, wave, value=2)
         return sums[0].exp() * sums[1].cos()
 
     return by_rows(piece, x, 2 * count * x.shape[1] * angles.itemsize, costly=True)

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
 from sklearn.utils.estimator_checks import check_estimator
 
-from pl_negsym import QNNClassifier, audit, load, save
+from pl_negsym import QNNClassifier, QNNRegressor, audit, load, save
 from pl_negsym.data import load_mnist
 from pl_negsym.engines.limits import MEMORY_VARIABLE, SizeError
 
@@ -31,8 +31,9 @@ def quick(**settings):
     return QNNClassifier(**{"n_circuits": 16, "epochs": 30, "random_state": 0, **settings})
 
 
-def test_scikit_learns_checks():
-    results = check_estimator(QNNClassifier(16, epochs=10, lr=0.2, qubits_per_column=2), on_skip=None)
+@pytest.mark.parametrize("kind", [QNNClassifier, QNNRegressor])
+def test_scikit_learns_checks(kind):
+    results = check_estimator(kind(), on_skip=None)
     assert {result["check_name"] for result in results if result["status"] != "passed"} <= {"check_array_api_input"}
 
 
@@ -93,7 +94,7 @@ def test_every_form_of_the_data_gives_the_same_result(x, forms):
 
 def test_large_inputs_go_in_pieces(monkeypatch):
     whole = quick().fit(NUMBERS, LABELS).predict_proba(NUMBERS)
-    monkeypatch.setattr("pl_negsym.estimators._PIECE_VALUES", 12)
+    monkeypatch.setattr("pl_negsym.estimators.table._PIECE_VALUES", 12)
     np.testing.assert_allclose(quick().fit(NUMBERS, LABELS).predict_proba(NUMBERS), whole, atol=1e-5)
 
 
@@ -139,8 +140,8 @@ def test_saving_keeps_scaling_and_names_and_drops_the_backend(tmp_path):
         assert loaded.get_params() == quick(backend=backend, random_state=None, **settings).get_params()
         assert loaded.module_.circuits.backend.name == (backend or "negsym.qubit")
         np.testing.assert_allclose(loaded.predict_proba(frame), classifier.predict_proba(frame), atol=1e-6)
-    with pytest.raises(ValueError, match="feature names"):
-        loaded.predict(frame[["arguments", "kind"]])
+    with pytest.raises(ValueError, match=r"(?s)yet now missing.*kind"):
+        loaded.predict(frame[["arguments"]])
 
 
 def test_another_backend_trains_to_the_same_model():
@@ -170,21 +171,24 @@ def test_fit_leaves_torchs_random_state_and_ignores_its_grad_mode():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: quick().fit(np.where(BITS, np.nan, 0), LABELS), "NaN"),
+        (lambda: quick().fit(np.where(BITS, np.inf, 0), LABELS), "Column 0 holds infinity"),
         (lambda: quick().fit(BITS, [None, *LABELS[1:]]), "y holds a missing"),
         (lambda: quick().fit(BITS, pd.array([None, *map(str, LABELS[1:])], "string")), "y holds a missing"),
         (lambda: quick().fit(BITS, [np.nan, *map(str, LABELS[1:])]), "y holds a missing"),
         (lambda: quick().fit(BITS, ["a"] * 16), "one class, a"),
         (lambda: quick().fit(BITS, LABELS / 3), "continuous"),
         (lambda: quick().fit(BITS, LABELS).predict(BITS[:, :3]), "has 3 features"),
-        (lambda: quick().fit(BITS, LABELS).predict(255 * BITS), r"two values.*\[0, 1\].* 0 to 255"),
-        (lambda: quick(symmetric=True).fit(2 * BITS - 1, LABELS), r"symmetric=True.*-1 to 1"),
-        (lambda: quick(symmetric=True).fit(BITS, LABELS).predict(2 * BITS), "symmetric=True"),
+        (lambda: quick().fit(BITS, LABELS).predict(255 * BITS), r"\[0, 1\], but column \d holds 255"),
+        (lambda: quick(symmetric=True).fit(NUMBERS, LABELS), r"symmetric=True.*-3 to 8"),
+        (lambda: quick(symmetric=True).fit(BITS, LABELS).predict(2 * BITS), "holds 2"),
+        (lambda: quick().fit(BITS, LABELS, -np.ones(16)), "must not be negative"),
+        (lambda: quick(class_weight={"0": 2}).fit(BITS, LABELS), r"class_weight names \['0'\]"),
+        (lambda: quick(class_weight="even").fit(BITS, LABELS), "class_weight must be"),
         (lambda: quick(n_circuits=0).fit(BITS, LABELS), "n_circuits must be"),
         (lambda: quick(lr="fast").fit(BITS, LABELS), "lr must be"),
         (lambda: quick(symmetric="no").fit(BITS, LABELS), "symmetric must be"),
         (lambda: quick(layers="XX").fit(BITS, LABELS), "must include ZZ"),
-        (lambda: quick(backend="default.qubit").fit(np.tile(NUMBERS, 3), LABELS), "qubits_per_column=4"),
+        (lambda: quick(backend="default.qubit").fit(np.tile(NUMBERS, 3), LABELS), "qubits_per_column=8"),
     ],
 )
 def test_errors(mistake, message):
