@@ -181,7 +181,8 @@ class Encoding:
         low, high = (
             np.take_along_axis(values, (share * (present - 1)).astype(int)[None], 0)[0] for share in (0.1, 0.9)
         )
-        spreads = np.sqrt(np.nan_to_num(StandardScaler().fit(np.where(present, values, 0)).var_))
+        with np.errstate(over="ignore", invalid="ignore"):  # ranks also suit a column whose variance overflows
+            spreads = np.sqrt(np.nan_to_num(StandardScaler().fit(np.where(present, values, 0)).var_, nan=np.inf))
         is_skewed = (high > low) & (spreads > _SKEWED_SPREAD * (high - low) / _NORMAL_CENTRAL_80)
         if is_skewed.any():
             self.skewed = np.array(self.numbers)[is_skewed].tolist()
@@ -190,8 +191,11 @@ class Encoding:
     def _learn_standardising(self, table: Table) -> None:
         scaler = StandardScaler()
         for piece in table.pieces():
-            with np.errstate(invalid="ignore"):  # a column may be all gaps within one piece
+            with np.errstate(over="ignore", invalid="ignore"):  # a column may be all gaps within one piece
                 scaler.partial_fit(self._ranked(piece))
+        if (overflowed := np.flatnonzero(~np.isfinite(scaler.var_))).size:
+            name = table.names[self.numbers[overflowed[0]]]
+            raise ValueError(f"Column {name} holds numbers whose squares overflow. Rescale it, and write a gap as NaN.")
         for place, mean, spread in zip(self.numbers, scaler.mean_.tolist(), scaler.scale_.tolist(), strict=True):
             self.offset[place] = mean
             self.scale[place] = spread

@@ -2,9 +2,9 @@
 
 import datetime
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ from sklearn.utils import check_array
 from torch import Tensor
 
 _PIECE_VALUES = 2**21  # of a block of rows, so that dense copies of it cost little memory
-# Text of which at least this share is numbers, with this many different ones, is a numeric column with stray entries.
-_MOSTLY_NUMBERS, _MANY_NUMBERS = 0.5, 20
+_MANY_NUMBERS = 20  # text that is mostly numbers, with so many different ones, is a numeric column with stray entries
+_WRITTEN_NUMBER = re.compile(r"[-+]?[$€£]?\d[\d., ]*[%€]?")  # such as 1,234, which may mean two things
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def is_missing(value: Any) -> bool:
@@ -36,20 +37,24 @@ def _as_number(value: Any) -> float | None:
         return _seconds(np.array([value], "datetime64[us]"))[0]
     if not isinstance(value, str | bytes):
         return float(value)
+    text = _stripped(value)
     with suppress(ValueError):
-        return float(value.strip() or "nan")
+        return _as_number(datetime.datetime.fromisoformat(text)) if _ISO_DATE.match(text) else float(text or "nan")
     return None
+
+
+def _stripped(value: object) -> str:
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
 
 
 def _as_text(value: Any) -> str:
     """A category's name, or "" for a gap. 1, 1.0 and "1" are one category."""
-    if isinstance(value, bool | np.bool_):
-        return str(value)
-    if isinstance(value, str | bytes | Number) or is_missing(value):
-        number = _as_number(value)
-        if number is not None:
-            return "" if np.isnan(number) else f"{number:.17g}"
-    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    if is_missing(value):
+        return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    text = _stripped(value)
+    return "" if text == "nan" else text
 
 
 def _seconds(times: NDArray) -> NDArray[np.float64]:
@@ -75,12 +80,16 @@ def _numbers_in(values: NDArray, name: str, *, must_be: bool) -> NDArray[np.floa
         raise TypeError(f"Column {name} holds something that is neither text nor a number: {error}") from None
     if None not in numbers:
         return np.array(numbers, float)
-    found = [number for number in numbers if number is not None and number == number]
-    looks_numeric = len(found) >= _MOSTLY_NUMBERS * len(numbers) and len(set(found)) >= _MANY_NUMBERS
+    strays = [_stripped(value) for value, number in zip(values, numbers, strict=True) if number is None]
+    others = [text for text in strays if not _WRITTEN_NUMBER.fullmatch(text)]
+    figures: list[float | str] = [number for number in numbers if number is not None and not np.isnan(number)]
+    figures += [text for text in strays if _WRITTEN_NUMBER.fullmatch(text)]
+    looks_numeric = len(figures) >= len(others) and len(set(figures)) >= _MANY_NUMBERS
     if must_be or looks_numeric:
-        stray = values[numbers.index(None)]
         remedy = "" if must_be else " If the column holds categories, give it pandas' category type."
-        raise ValueError(f"Column {name} holds numbers, but also {str(stray)!r}. Write a gap as None or NaN.{remedy}")
+        raise ValueError(
+            f"Column {name} holds numbers, but also {strays[0]!r}. Convert that, or write a gap as None or NaN.{remedy}"
+        )
     return None
 
 

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
 from pl_negsym.circuit.calibration import Calibration, read_calibration
-from pl_negsym.engines.limits import require_memory
+from pl_negsym.engines.limits import SizeError, require_memory
 from pl_negsym.hardware.executable import Executable, import_qiskit
 from pl_negsym.hardware.usage import Usage, total
 from pl_negsym.randomness import draw_seed
@@ -109,7 +110,7 @@ class Service:
                 self.device = read_calibration(backend)
         configuration = backend.configuration() if hasattr(backend, "configuration") else None
         self._pause = getattr(configuration, "default_rep_delay", None) or 0.0
-        self._unclaimed: dict[bytes, Any] = {}  # jobs of calls that did not end, by what they hold
+        self._unclaimed: dict[Hashable, _Sent] = {}  # jobs of calls that did not end, by what they hold
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_unclaimed": {}}
@@ -187,57 +188,64 @@ class Service:
         own = getattr(self.backend.options, "seed_simulator", None)
         return draw_seed() if own is None else own
 
-    def _result(self, job: Sequence[Piece], finished: list[Any], keys: list[bytes], count: int, bar: Any) -> Any:
-        """Send a job and wait for it, unless an earlier call has sent it already."""
+    def _send(self, job: Sequence[Piece], number: int) -> "_Sent":
+        """Send a job, unless a call that did not end has sent the same one."""
         pubs = [(*_pub(run), run[0].request.shots) for run in _runs(job)]
-        contents = [(id(circuit), values.tobytes(), shots) for circuit, values, shots in pubs]
-        key = hashlib.sha256(repr((len(keys), contents)).encode()).digest()
-        keys.append(key)
+        contents = [(id(circuit), hashlib.sha256(values.tobytes()).digest(), shots) for circuit, values, shots in pubs]
+        key = (number, *contents)
+        return self._unclaimed.pop(key, None) or _Sent(self._sampler(job).run(pubs), key, [pub[0] for pub in pubs])
+
+    def _results(self, jobs: Sequence[Sequence[Piece]]) -> list[Any]:
+        """Jobs go one after another, so that none is billed after one has failed."""
+        sent: list[_Sent] = []
+        results = []
         try:
-            if key not in self._unclaimed:
-                self._unclaimed[key] = _Sent(self._sampler(job).run(pubs), pubs)
-            sent = self._unclaimed[key]
-            bar.set_description(f"{self.backend.name}, job {len(keys)} of {count} ({sent.job.job_id()})")
-            return sent.result()
-        except Exception as error:
-            job_id = self._unclaimed[key].job.job_id() if key in self._unclaimed else None
-            if job_id is not None and self._unclaimed[key].has_failed():
-                del self._unclaimed[key]
+            with tqdm(total=sum(len(piece.sets) for job in jobs for piece in job), unit="circuit", leave=False) as bar:
+                for number, job in enumerate(jobs, 1):
+                    sent.append(self._send(job, number))
+                    bar.set_description(f"{self.backend.name}, job {number} of {len(jobs)} ({sent[-1].job.job_id()})")
+                    results.append(sent[-1].result())
+                    bar.update(sum(len(piece.sets) for piece in job))
+        except BaseException as error:
+            self._unclaimed |= {own.key: own for own in sent if not own.has_failed()}
+            if isinstance(error, SizeError | ImportError) or not isinstance(error, Exception):
+                raise
+            job_id = sent[-1].job.job_id() if len(sent) > len(results) else None
             raise JobError(
-                f"Job {len(keys)} of {count} on {self.backend.name}{f' ({job_id})' if job_id else ''} gave no results: "
-                f"{error}\nThe {len(finished)} that finished before it are kept. Repeat the call on the same module, "
-                "and only the rest is sent.",
+                f"Job {len(results) + 1} of {len(jobs)} on {self.backend.name} ({job_id or 'not accepted'}) gave no "
+                f"results: {error}\nThe {len(results)} that finished before it are kept. Repeat the call on the same "
+                "module, and only the rest is sent.",
                 job_id,
-                finished,
+                results,
             ) from error
+        return results
 
     def run(self, requests: Sequence[Request]) -> list[NDArray]:
-        """Each request's statistic (sets, ...). Jobs go one after another, so none is billed after one has failed."""
+        """Each request's statistic (sets, ...)."""
         jobs = self.jobs_for(requests)
-        finished: list[Any] = []
-        keys: list[bytes] = []
         parts: list[list[NDArray]] = [[] for _ in requests]
-        with tqdm(total=sum(request.size for request in requests), unit="circuit", leave=False) as bar:
-            for job in jobs:
-                finished.append(self._result(job, finished, keys, len(jobs), bar))
-                for run, result in zip(_runs(job), finished[-1], strict=True):
-                    bits = result.join_data().to_bool_array(order="little")
-                    ends = itertools.accumulate(len(piece.sets) for piece in run)
-                    for piece, own in zip(run, np.split(bits, list(ends)), strict=False):
-                        parts[piece.number].append(piece.request.statistic(own))
-                bar.update(sum(len(piece.sets) for piece in job))
-        for key in keys:
-            del self._unclaimed[key]
+        for job, results in zip(jobs, self._results(jobs), strict=True):
+            for run, result in zip(_runs(job), results, strict=True):
+                bits = result.join_data().to_bool_array(order="little")
+                ends = itertools.accumulate(len(piece.sets) for piece in run)
+                for piece, own in zip(run, np.split(bits, list(ends)), strict=False):
+                    parts[piece.number].append(piece.request.statistic(own))
         return [np.concatenate(own) for own in parts]
 
 
+@dataclass
 class _Sent:
-    """A job that the service has taken. It keeps its circuits alive, since their ids are in its key."""
+    """A job that the service has taken.
 
-    def __init__(self, job: Any, pubs: Sequence[Any]) -> None:
-        self.job = job
-        self._circuits = [pub[0] for pub in pubs]
-        self._result = None
+    Attributes:
+        key: What it holds.
+        circuits: They are kept alive, since their ids are in the key.
+    """
+
+    job: Any
+    key: Hashable
+    circuits: list[Any]
+    _result: Any = None
 
     def result(self) -> Any:
         if self._result is None:
@@ -245,9 +253,9 @@ class _Sent:
         return self._result
 
     def has_failed(self) -> bool:
-        """Whether it is known to be over. If only the connection is lost, it may still finish."""
+        """Whether it is known to be over without results. If only the connection is lost, it may still finish."""
         with contextlib.suppress(Exception):
-            return self.job.in_final_state() and not self.job.done()
+            return self._result is None and self.job.in_final_state() and not self.job.done()
         return False
 
 

@@ -88,7 +88,7 @@ class _PennyLanePickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind.__module__.startswith("pennylane_lightning.") and kind.__name__.endswith("StateVector"):
+        if kind.__name__.endswith("StateVector") and kind.__module__.startswith("pennylane_lightning."):
             return type(None), ()  # a device without its last state makes one anew
         if isinstance(value, qp.devices.Device) and hasattr(value, "original_device"):
             return _transformed, (value.original_device, value.transform, value.targs, value.tkwargs)

@@ -168,6 +168,7 @@ class _Generator(torch.Generator):
 def card(*, has_float64=True):
     Rules.has_float64, generator = has_float64, torch.Generator
     torch.Generator = _Generator
+    torch.__future__.set_overwrite_module_params_on_conversion(True)  # `.data =` would not reach a wrapper's numbers
     try:
         with _FromLists(), _Factories():
             yield CARD

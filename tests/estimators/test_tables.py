@@ -110,10 +110,36 @@ def test_dates_are_numbers():
     days = pd.DataFrame(
         {"day": pd.date_range("2020-01-01", periods=200), "local": pd.date_range("2020", periods=200, tz="Asia/Tokyo")}
     )
+    days["written"] = days.day.dt.strftime("%Y-%m-%d")
     days.loc[5, "day"] = pd.NaT
     model = QNNRegressor(random_state=0).fit(days, np.arange(200))
-    assert model.encoding_.numbers == [0, 1]
+    assert model.encoding_.numbers == [0, 1, 2]
     assert model.score(days, np.arange(200)) > 0.99
+
+
+@pytest.mark.parametrize("form", ["{},5", "${}", "{} %"])
+def test_numbers_that_are_written_for_people_are_refused(form):
+    with pytest.raises(ValueError, match="Column 'price' holds numbers, but also"):
+        QNNRegressor().fit(pd.DataFrame({"price": [form.format(row) for row in range(30)]}), np.arange(30))
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e200])
+def test_the_unit_of_a_column_does_not_matter(unit):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    model = QNNClassifier(random_state=0).fit(unit * x[:200], x[:200, 0] > 0)
+    assert model.score(unit * x[200:], x[200:, 0] > 0) > 0.9
+
+
+def test_a_column_that_cannot_be_standardised_is_named():
+    frame = pd.DataFrame({"depth": [1e300, -1e300, 1.0] + [0.0] * 97})
+    with pytest.raises(ValueError, match="'depth' holds numbers whose squares overflow"):
+        QNNClassifier().fit(frame, np.arange(100) % 2)
+
+
+def test_long_codes_stay_apart():
+    codes = pd.DataFrame({"code": pd.Categorical([2**60, 2**60 + 1, 2**60 + 2] * 5), "text": ["007", "7", "x"] * 5})
+    encoding = QNNClassifier(epochs=1).fit(codes, [0, 1, 2] * 5).encoding_
+    assert [len(names) for _, names in encoding.categories] == [3, 3]
 
 
 def test_one_bit_among_many_is_learned():

@@ -169,6 +169,20 @@ def test_a_failed_job_loses_nothing(monkeypatch, sent, is_lost):
     assert len(sent) == (6 if is_lost else 7)  # results that were claimed are not given again
 
 
+def test_an_interrupted_call_picks_its_job_up_again(monkeypatch, sent):
+    remote, x, result = QNN(2, backend=AerSimulator(), shots=10), torch.rand(2), jobs._Sent.result
+
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(jobs._Sent, "result", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        remote(x)
+    monkeypatch.setattr(jobs._Sent, "result", result)
+    assert remote(x).abs() <= 1
+    assert len(sent) == 1
+
+
 @pytest.mark.filterwarnings("ignore:Options .* have no effect in local testing mode")
 def test_ibms_own_sampler_takes_our_jobs_and_mitigates_nothing(monkeypatch):
     monkeypatch.setattr(jobs, "is_ibm_service", lambda backend: True)
@@ -188,6 +202,7 @@ def test_seeds_copies_and_files(tmp_path):
         outputs.append(model(x))
     assert torch.equal(outputs[0], outputs[1])
     assert not torch.equal(outputs[0], outputs[2])
+    assert pickle.loads(pickle.dumps(remote)).cost(x) == remote.cost(x)
     save(remote, tmp_path / "model")
     assert b"manila" not in (tmp_path / "model").read_bytes()
     assert load(tmp_path / "model", backend=manila()).cost(x) == (8, 800)
