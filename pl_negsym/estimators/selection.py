@@ -25,7 +25,7 @@ _BENEFIT_OF_DOUBT = 1.03  # few held-out rows are a noisy judge, so it wins even
 # For images and other rows of many bits that say much the same.
 _LONG = Recipe(
     n_circuits=512,
-    steps=6000,
+    steps=4500,  # on held-out MNIST, a third more gains under 0.1 points
     batch_size=256,
     angle_shrinking=1e-3,
     head_shrinking=1e-3,
