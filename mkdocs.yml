@@ -3,6 +3,14 @@ theme: readthedocs
 validation:
   omitted_files: warn
   anchors: warn
+exclude_docs: |
+  tools/
+  records/
+markdown_extensions:
+  - pymdownx.arithmatex:
+      generic: true
+extra_javascript:
+  - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
 plugins:
   - search
   - mkdocstrings:

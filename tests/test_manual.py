@@ -2,13 +2,10 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
+from docs.tools.outputs import ROOT, pages_with_code, run_examples
 
 
 @pytest.fixture(autouse=True)
@@ -16,12 +13,17 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs_from_top_to_bottom(page):
-    namespace = {"__name__": "__main__"}
-    for block in BLOCK.findall(page.read_text()):
-        exec(compile(block, page.name, "exec"), namespace)
-    assert len(namespace) > 2
+def words(text):
+    """Numbers differ a little between machines, so only the words around them are compared."""
+    return re.findall(r"[A-Za-z]{2,}", text)
+
+
+@pytest.mark.parametrize("page", pages_with_code(), ids=lambda page: page.name)
+def test_a_pages_code_runs_and_gives_what_the_page_shows(page):
+    for example in run_examples(page):
+        assert words(example.printed) == words(example.place["shown"] or ""), example.place["code"]
+        if example.plot is not None:
+            assert (page.parent / example.place["image"]).exists()
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
