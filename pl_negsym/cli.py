@@ -80,7 +80,7 @@ def train(out: str | None, **options: Any) -> None:
 
     Two classes get one circuit. More get many circuits under a classical linear head.
     """
-    from pl_negsym.experiments.digits import Job
+    from pl_negsym.experiments.train_command import Job
     from pl_negsym.saving import save
 
     with _plain_errors():
@@ -117,12 +117,12 @@ def reproduce(
     data: str | None,
 ) -> None:
     """Compute the papers' tables and figures afresh, and write them beside the published values."""
-    from pl_negsym.experiments import report
-    from pl_negsym.experiments.result import Context
+    from pl_negsym.experiments.runner.context import Context
+    from pl_negsym.experiments.runner.reproduce import reproduce as run_experiments
 
     if only and everything:
         raise click.UsageError("Pass either --only or --all, not both.")
     usual = [name for name in EXPERIMENTS if everything or quick or name not in LONG]
     names = [name for name in EXPERIMENTS if name in (only or usual)]
     with _plain_errors():
-        report.reproduce(names, Context(quick, seeds, backend, data), Path(out))
+        run_experiments(names, Context(quick, seeds, backend, data), Path(out))

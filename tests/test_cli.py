@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from pl_negsym import load
 from pl_negsym.cli import main
 from pl_negsym.data import load_mnist
-from pl_negsym.experiments import report
+from pl_negsym.experiments.runner import reproduce
 from pl_negsym.training import evaluate
 from tests.oracles import write_idx
 
@@ -107,14 +107,14 @@ def test_reproduce_repeats_and_adds_to_its_folder(tmp_path):
 
 
 def test_an_interrupted_run_keeps_what_it_finished(monkeypatch):
-    original = report._run_one
+    original = reproduce._run_one
 
     def interrupted(name, context):
         if name == "cure":
             raise KeyboardInterrupt
         return original(name, context)
 
-    monkeypatch.setattr(report, "_run_one", interrupted)
+    monkeypatch.setattr(reproduce, "_run_one", interrupted)
     output = run("reproduce --quick --only circuit --only cure --only plateau", status=1)
     assert "--only cure --only plateau" in output
     assert {row["experiment"] for row in results()} == {"circuit"}
@@ -174,7 +174,7 @@ def test_a_path_that_cannot_be_written_is_found_first(tmp_path, line):
 @pytest.mark.parametrize(("options", "long"), [("", 0), ("--all", 3), ("--quick", 3), ("--only omniglot", 1)])
 def test_the_long_experiments_run_only_when_asked_for(options, long, monkeypatch):
     asked = []
-    monkeypatch.setattr("pl_negsym.experiments.report.reproduce", lambda names, *_: asked.extend(names))
+    monkeypatch.setattr("pl_negsym.experiments.runner.reproduce.reproduce", lambda names, *_: asked.extend(names))
     run(f"reproduce {options}")
     assert len({"deep-bnn", "deep-meta", "omniglot"} & set(asked)) == long
     assert ("meta" in asked) == ("--only" not in options)

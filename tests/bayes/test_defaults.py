@@ -11,8 +11,8 @@ from pl_negsym import BornMachine, MetaLearner, fit, load, save
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP
 from pl_negsym.data import load_mnist
 from pl_negsym.data.qpsk import qpsk
-from pl_negsym.experiments import deep_bnn
-from pl_negsym.experiments.confidence import class_scores
+from pl_negsym.experiments.born_machines import deep_bnn
+from pl_negsym.experiments.born_machines.common.classifier_scores import class_scores
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from torch.distributions import Bernoulli
 from pl_negsym import BornMachine, fit
 from pl_negsym.bayes import FreeEnergy
 from pl_negsym.data.sprinkler import sprinkler_log_joint
-from pl_negsym.experiments.posterior import distance, infer
+from pl_negsym.experiments.born_machines.small_posteriors import distance, infer
 from tests.born_oracles import assert_averages_to, born_probs, strings
 
 TABLE = torch.tensor([0.3, 2.0, -1.0, 0.0, 1.5, 0.7, 3.0, -0.4], dtype=torch.float64)

@@ -9,7 +9,7 @@ from torch.distributions import Bernoulli
 from pl_negsym import BornMachine, MetaLearner, fit
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP, BinaryNetwork, Estimator, FreeEnergy, Posterior, Trapezoid
 from pl_negsym.distributions import BitDistribution
-from pl_negsym.experiments import posterior
+from pl_negsym.experiments.born_machines import small_posteriors
 from pl_negsym.nn.markov import MarkovChain
 from pl_negsym.nn.quantum import count_circuits
 from tests.born_oracles import assert_averages_to, born_probs, strings
@@ -76,8 +76,12 @@ def test_straight_through_is_exact_for_a_linear_cost_alone():
 
 
 def test_the_trapezoid_learns_most_of_what_correlations_gain():
-    found = posterior.correlated_free_energies(steps=400, seed=0)
-    assert posterior.share_of_gain(found, "trapezoid") > 0.8 > posterior.share_of_gain(found, "straight-through")
+    found = small_posteriors.correlated_free_energies(steps=400, seed=0)
+    assert (
+        small_posteriors.share_of_gain(found, "trapezoid")
+        > 0.8
+        > small_posteriors.share_of_gain(found, "straight-through")
+    )
 
 
 @pytest.mark.parametrize(("block", "shots"), [(2, 400), (3, 6)])

@@ -10,7 +10,8 @@ from pl_negsym import BornMachine, fit
 from pl_negsym.bayes import BinaryMLP
 from pl_negsym.data.qpsk import qpsk
 from pl_negsym.data.sinusoids import sinusoids
-from pl_negsym.experiments import bayes_binn, confidence, deep_meta, large_bnn, meta_learners
+from pl_negsym.experiments.born_machines import deep_meta, large_bnn
+from pl_negsym.experiments.born_machines.common import bayes_binn, classifier_scores, meta_learners
 
 
 def test_no_fixed_curve_beats_3_01_on_the_sinusoids():
@@ -28,7 +29,7 @@ def test_calibration_error_by_hand():
 
 def test_the_top_class_calibration_error_by_hand():
     probabilities = torch.tensor([[0.9, 0.1], [0.1, 0.9], [0.45, 0.55]])
-    scores = confidence.class_scores(probabilities, torch.tensor([0, 0, 1]))
+    scores = classifier_scores.class_scores(probabilities, torch.tensor([0, 0, 1]))
     assert scores["calibration error"].item() == pytest.approx(2 / 3 * 0.4 + 1 / 3 * 0.45)
 
 

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from pl_negsym import QNN, Noise
-from pl_negsym.experiments import full_size, noise, protocols, representations, symmetry
-from pl_negsym.experiments.result import Context
+from pl_negsym.experiments.negational_symmetry import full_size, noise, representations, symmetry
+from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.runner.context import Context
 from pl_negsym.nn.baselines import baseline
 from pl_negsym.training import hinge
 from tests.oracles import paper_gates

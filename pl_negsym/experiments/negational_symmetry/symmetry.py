@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pl_negsym.experiments.protocols import mnist, sound_runs
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.negational_symmetry.common.protocols import mnist, sound_runs
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.nn.qnn import QNN
 
 _TOLERANCE = 1e-10

@@ -13,8 +13,9 @@ from tqdm.auto import tqdm
 
 from pl_negsym.engines.limits import SizeError
 from pl_negsym.experiments import EXPERIMENTS
-from pl_negsym.experiments.folder import ResultsFolder
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.folder import ResultsFolder
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.plugin.backend import Backend
 
 _PACKAGES = ["pl_negsym", "torch", "pennylane", "pennylane-lightning", "numpy", "scikit-learn"]

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP, FreeEnergy
 from pl_negsym.data.sprinkler import sprinkler_log_joint
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.training import fit
 

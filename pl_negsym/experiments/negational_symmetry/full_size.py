@@ -1,10 +1,11 @@
 """Tables 3 to 5 at 28x28: 784 data qubits, and no image filtered out."""
 
-from pl_negsym.experiments import protocols
-from pl_negsym.experiments.comparison import score
-from pl_negsym.experiments.cure import CURES
-from pl_negsym.experiments.negation_task import TABLE_5, sound_row
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.negational_symmetry.common.negation_scores import score
+from pl_negsym.experiments.negational_symmetry.cure import CURES
+from pl_negsym.experiments.negational_symmetry.negation_task import TABLE_5, sound_row
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.nn import baselines
 
 

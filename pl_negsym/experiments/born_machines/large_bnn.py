@@ -6,9 +6,10 @@ from torch.nn import functional
 
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP
 from pl_negsym.data import load_mnist
-from pl_negsym.experiments.confidence import reliability
-from pl_negsym.experiments.posteriors import FAMILIES
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.born_machines.common.classifier_scores import reliability
+from pl_negsym.experiments.born_machines.common.families import FAMILIES
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.training import fit
 
 _PIXELS, _BINS = 784, 10

@@ -15,7 +15,7 @@ from torch.nn.functional import mse_loss
 from pl_negsym.bayes import BinaryMLP, BinaryNetwork, MetaLearner
 from pl_negsym.bayes.meta import descend
 from pl_negsym.data.sinusoids import Tasks, sinusoids
-from pl_negsym.experiments.posteriors import Family
+from pl_negsym.experiments.born_machines.common.families import Family
 from pl_negsym.randomness import seeded
 from pl_negsym.training import fit
 

@@ -7,8 +7,9 @@ import torch
 
 from pl_negsym.data import Split
 from pl_negsym.engines.noise import Noise
-from pl_negsym.experiments import protocols
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.hardware.executable import import_qiskit
 from pl_negsym.nn.qnn import QNN
 from pl_negsym.training import Logistic, accuracy, fit

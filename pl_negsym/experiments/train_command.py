@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from pl_negsym.data import Split, load_mnist
-from pl_negsym.experiments import protocols
+from pl_negsym.experiments.negational_symmetry.common import protocols
 from pl_negsym.nn.qnn import QNN
 
 _EPOCHS = 60

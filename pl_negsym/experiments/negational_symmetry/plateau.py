@@ -5,7 +5,8 @@ import math
 import torch
 from torch import nn
 
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.nn.qnn import QNN
 
 _WIDTHS = [4, 16, 36, 64, 100, 196, 400, 784]

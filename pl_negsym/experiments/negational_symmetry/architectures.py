@@ -3,10 +3,11 @@
 import torch
 from torch import nn
 
-from pl_negsym.experiments import protocols
-from pl_negsym.experiments.comparison import score, sound_table
-from pl_negsym.experiments.protocols import LAYERS, mnist
-from pl_negsym.experiments.result import Context, Result, Row
+from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.negational_symmetry.common.negation_scores import score, sound_table
+from pl_negsym.experiments.negational_symmetry.common.protocols import LAYERS, mnist
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result, Row
 
 _TABLE_3 = {"Q1": 0.9783, "Q2": 0.9674, "Q3": 0.9922, "Q4": 0.9707, "Q5": 0.9967}
 _LOGIT_DIFFERENCES = {"Q1": (-4.4240963e-8, 1.05649356e-7)}

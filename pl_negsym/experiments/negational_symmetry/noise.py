@@ -8,8 +8,9 @@ import torch
 
 from pl_negsym.data import Digits, Split
 from pl_negsym.engines.noise import Noise
-from pl_negsym.experiments import protocols
-from pl_negsym.experiments.result import Context, Result, Row
+from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result, Row
 
 _CHANNELS = ["depolarizing", "bit_flip", "dephasing", "amplitude_damping"]
 _STRENGTHS = [1e-5, 1e-4, 1e-3, 3e-3, 1e-2]

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from pl_negsym.data import Split
-from pl_negsym.experiments import protocols
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 
 _PAPER = {"sum of norms of g(x) + g(not x)": 1e-6, "mean Pearson correlation": -0.5, "mean cosine similarity": -1.0}
 

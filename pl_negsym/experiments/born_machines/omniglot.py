@@ -9,9 +9,10 @@ from torch.nn import functional
 
 from pl_negsym.bayes import BinaryNetwork, MetaLearner
 from pl_negsym.data import Characters, Episodes, Tasks, load_omniglot, omniglot_runs
-from pl_negsym.experiments.confidence import class_scores
-from pl_negsym.experiments.posteriors import BORN, FAMILIES, Family
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.born_machines.common.classifier_scores import class_scores
+from pl_negsym.experiments.born_machines.common.families import BORN, FAMILIES, Family
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.training import fit
 
 # All settings were chosen with Early Aramaic and Sanskrit held out. The runs then train on all eight alphabets.

@@ -5,8 +5,15 @@ from collections.abc import Mapping, Sequence
 from torch import nn
 
 from pl_negsym.data import Split
-from pl_negsym.experiments.protocols import accuracy, count_parameters, mnist, same_predictions, sound_runs
-from pl_negsym.experiments.result import Context, Result, Row
+from pl_negsym.experiments.negational_symmetry.common.protocols import (
+    accuracy,
+    count_parameters,
+    mnist,
+    same_predictions,
+    sound_runs,
+)
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result, Row
 
 
 def score(

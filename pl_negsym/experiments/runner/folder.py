@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pl_negsym.experiments import EXPERIMENTS
-from pl_negsym.experiments.result import Result
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.files import require_writable, write_atomically
 
 _PREFACE = """# Results

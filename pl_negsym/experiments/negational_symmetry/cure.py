@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from pl_negsym.experiments.negation_task import sound_row
-from pl_negsym.experiments.protocols import mnist
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.negational_symmetry.common.protocols import mnist
+from pl_negsym.experiments.negational_symmetry.negation_task import sound_row
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 
 CURES: dict[str, dict[str, Any]] = {"Q1 with bias": {"bias": True}, "Q1 with Y readout": {"readout": "Y"}}
 

@@ -2,8 +2,9 @@
 
 from pl_negsym.data import grey_samples
 from pl_negsym.data.mnist import pixels
-from pl_negsym.experiments.protocols import mnist
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.negational_symmetry.common.protocols import mnist
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 
 _SHOWN = 8
 _PAPER_COUNTS = {"train": 3649, "test": 890}

@@ -8,10 +8,17 @@ import torch
 
 from pl_negsym.bayes import MetaLearner
 from pl_negsym.data.sinusoids import sinusoids
-from pl_negsym.experiments import meta_learners as learners
-from pl_negsym.experiments.meta_learners import FEATURES, TEST_SEED, VALIDATION_SEED, Budget, Trained
-from pl_negsym.experiments.posteriors import BORN, FAMILIES, Family
-from pl_negsym.experiments.result import Context, Result, Row
+from pl_negsym.experiments.born_machines.common import meta_learners as learners
+from pl_negsym.experiments.born_machines.common.families import BORN, FAMILIES, Family
+from pl_negsym.experiments.born_machines.common.meta_learners import (
+    FEATURES,
+    TEST_SEED,
+    VALIDATION_SEED,
+    Budget,
+    Trained,
+)
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result, Row
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.markov import MarkovChain
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 from pl_negsym.data import Digits
-from pl_negsym.experiments import protocols
-from pl_negsym.experiments.protocols import accuracy, negation_task
-from pl_negsym.experiments.result import Context, Result, Row
+from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.negational_symmetry.common.protocols import accuracy, negation_task
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result, Row
 
 TABLE_5 = {"Q1": 0.5007, "D1": 1.0, "C1": 1.0}
 

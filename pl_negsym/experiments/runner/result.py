@@ -1,48 +1,11 @@
-"""What an experiment is given, and what it gives back."""
+"""What an experiment gives back."""
 
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from matplotlib.figure import Figure
-
-from pl_negsym.engines.limits import SizeError
-
-Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Context:
-    """The settings of a run.
-
-    Attributes:
-        quick: Run briefly, as a check that everything works.
-        n_seeds: Seeds for every experiment, or `None` for each one's own number.
-        backend: Where circuits run; `None` is our own device.
-        data: A folder of MNIST's files, or `None` for the bundled extract.
-        tick: Called after each piece of work, to show progress.
-    """
-
-    quick: bool = False
-    n_seeds: int | None = None
-    backend: str | None = None
-    data: str | None = None
-    tick: Callable[[], object] = lambda: None
-
-    def seeds(self, usual: int) -> Iterator[int]:
-        """0, 1, ...: as many as were asked for, else one in a quick run, else `usual`."""
-        for seed in range(self.n_seeds or (1 if self.quick else usual)):
-            yield seed
-            self.tick()
-
-    def require_own_device(self) -> None:
-        """For an experiment that another backend would take days for, one circuit at a time."""
-        if self.backend not in (None, "negsym.qubit"):
-            raise SizeError(f"It has too many circuits for {self.backend}, which would run them one by one.")
-
-    def pick(self, full: Item, quick: Item) -> Item:
-        return quick if self.quick else full
 
 
 @dataclass

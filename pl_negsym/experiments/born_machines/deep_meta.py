@@ -9,11 +9,12 @@ from pl_negsym.bayes import BinaryMLP, BinaryNetwork, MetaLearner
 from pl_negsym.data import Tasks
 from pl_negsym.data.qpsk import qpsk
 from pl_negsym.data.sinusoids import sinusoids
-from pl_negsym.experiments import meta_learners as learners
-from pl_negsym.experiments.confidence import class_scores
-from pl_negsym.experiments.meta_learners import Budget, Trained
-from pl_negsym.experiments.posteriors import BORN, FAMILIES, Family
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.born_machines.common import meta_learners as learners
+from pl_negsym.experiments.born_machines.common.classifier_scores import class_scores
+from pl_negsym.experiments.born_machines.common.families import BORN, FAMILIES, Family
+from pl_negsym.experiments.born_machines.common.meta_learners import Budget, Trained
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.training import fit
 
 _BUMPS, _HIDDEN = 12, 32

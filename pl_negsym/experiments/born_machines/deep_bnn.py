@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from pl_negsym.bayes import BayesianNetwork, BinaryNetwork
 from pl_negsym.data import Split, load_mnist
-from pl_negsym.experiments.bayes_binn import BayesBiNN, Settings
-from pl_negsym.experiments.confidence import BINS, class_scores, top_class_reliability
-from pl_negsym.experiments.posteriors import BORN, FAMILIES
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.born_machines.common.bayes_binn import BayesBiNN, Settings
+from pl_negsym.experiments.born_machines.common.classifier_scores import BINS, class_scores, top_class_reliability
+from pl_negsym.experiments.born_machines.common.families import BORN, FAMILIES
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.training import fit
 
 _BAYES_BINN = "BayesBiNN"

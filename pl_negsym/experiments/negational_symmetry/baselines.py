@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from pl_negsym.experiments import protocols
-from pl_negsym.experiments.comparison import score, sound_table
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.negational_symmetry.common.negation_scores import score, sound_table
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.training import History
 
 # Accuracy, accuracy on the negation, and parameters.

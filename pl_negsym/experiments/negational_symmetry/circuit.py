@@ -4,7 +4,8 @@ import pennylane as qp
 import torch
 from matplotlib import pyplot
 
-from pl_negsym.experiments.result import Context, Result
+from pl_negsym.experiments.runner.context import Context
+from pl_negsym.experiments.runner.result import Result
 from pl_negsym.nn.qnn import QNN
 from pl_negsym.plugin.backend import expand_templates
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from pl_negsym.data import Digits, Split, load_mnist
-from pl_negsym.experiments.result import Context
+from pl_negsym.experiments.runner.context import Context
 from pl_negsym.nn.baselines import baseline
 from pl_negsym.nn.qnn import QNN
 from pl_negsym.randomness import current_generator
