@@ -1,128 +1,182 @@
-"""A function of bits with its other arguments, and the weights among those."""
+"""A call of a model: where its input bits go, in what kinds of array, and which other arguments are weights."""
 
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from inspect import Parameter
 from numbers import Integral, Number
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
-Replace = Callable[[str, Any], Any]
-Style = Callable[[np.ndarray], Any]  # turns bits into one kind of array
+Replace = Callable[[str, object], object]  # takes a value's name, such as "params['a'][0]", and the value
 
-_INPUT_TYPES = ("float64", "int64", "float32", "bool", "uint8")
+_OTHER_INPUT_TYPES = ("int64", "float32", "bool", "uint8")  # those that are tried after the likeliest float
 # What PennyLane's demos and their readers call a circuit's arguments.
 _WEIGHT_NAME = re.compile(r"(.*_)?(weights?|params?|parameters|thetas?|var|w)(_.*|\d+)?", re.IGNORECASE)
 _INPUT_NAME = re.compile(r"x(_.*)?|(.*_)?(inputs?|features?|data|bits|image|sample)(_.*)?", re.IGNORECASE)
 
 
-def is_weight(value: Any) -> bool:
+class InputFormat(NamedTuple):
+    """One way to hand bits to a model.
+
+    Attributes:
+        type_name: The type of each entry, such as "uint8".
+        convert: Turns a NumPy array of bits into this format.
+    """
+
+    type_name: str
+    convert: Callable[[NDArray], object]
+
+
+def is_weight(value: object) -> bool:
     """Whether `value` is a real number, or an array of them."""
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, Tensor):
         return not value.is_complex()
     is_array = hasattr(value, "__array_namespace__")  # NumPy's or JAX's
-    return (is_array or isinstance(value, Number | np.generic)) and np.asarray(value).dtype.kind in "biuf"
+    is_scalar = isinstance(value, Number | np.generic)
+    return (is_array or is_scalar) and np.asarray(value).dtype.kind in "biuf"
 
 
-def like(values: Any, original: Any) -> Any:
-    """A copy of the NumPy `values` as real numbers, in torch if `original` is."""
-    if isinstance(original, torch.Tensor):
+def floats_like(values: ArrayLike, original: object) -> Tensor | NDArray | float:
+    """Copy NumPy `values` as floats, into the kind of object that `original` is: a tensor, a number or an array."""
+    if isinstance(original, Tensor):
         dtype = original.dtype if original.is_floating_point() else torch.get_default_dtype()
         return torch.tensor(values, dtype=dtype, device=original.device)
-    return float(values) if isinstance(original, Number) else np.array(values, float)
+    array = np.array(values, float)
+    return float(array) if isinstance(original, Number) else array
 
 
-def _walk(replace: Replace, name: str, value: Any) -> Any:
+def _replace_leaves(replace: Replace, name: str, value: object) -> object:
+    """Rebuild nested lists, tuples and dicts, with `replace` applied to whatever in them could be a weight.
+
+    `qp.pytrees` would not do: it gives no names, and takes the labels in a `qp.wires.Wires` for numbers.
+    """
     if type(value) is dict:
-        return {key: _walk(replace, f"{name}[{key!r}]", item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_walk(replace, f"{name}[{index}]", item) for index, item in enumerate(value))
-    return value if value is None or isinstance(value, str | type) else replace(name, value)
+        return {key: _replace_leaves(replace, f"{name}[{key!r}]", item) for key, item in value.items()}
+    if type(value) is list or type(value) is tuple:
+        items = [_replace_leaves(replace, f"{name}[{index}]", item) for index, item in enumerate(value)]
+        return type(value)(items)
+    if value is None or isinstance(value, str | type):
+        return value
+    return replace(name, value)
 
 
-def _is_setting(value: Any) -> bool:
+def _is_setting(value: object) -> bool:
+    """Whether a keyword's value is a setting, such as a depth or a list of wires, and holds no weights."""
     if isinstance(value, list | tuple):
         return all(map(_is_setting, value))
-    return isinstance(value, Integral) or not (is_weight(value) or isinstance(value, dict))
+    if isinstance(value, Integral):
+        return True
+    return not is_weight(value) and not isinstance(value, dict)
 
 
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those that have a name."""
+def _named_parameters(function: Callable[..., object]) -> list[Parameter]:
+    """A function's parameters other than `*args` and `**kwargs`, or none if it has no signature."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [own for own in parameters if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
+    variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    return [parameter for parameter in parameters if parameter.kind not in variadic]
 
 
-def _guessed_input(free: list[str]) -> str:
-    """The first of the parameters that are still free, unless its name says that it holds weights."""
-    if len(free) == 1 or not _WEIGHT_NAME.fullmatch(free[0]):
-        return free[0]
-    named = [name for name in free if _INPUT_NAME.fullmatch(name)]
-    candidates = named or [name for name in free if not _WEIGHT_NAME.fullmatch(name)] or free[:1]
+def _guess_input_name(unbound: list[str]) -> str:
+    """The first of the parameters that are still unbound, unless its name says that it holds weights."""
+    first = unbound[0]
+    if len(unbound) == 1 or not _WEIGHT_NAME.fullmatch(first):
+        return first
+    named_as_input = [name for name in unbound if _INPUT_NAME.fullmatch(name)]
+    not_named_as_weights = [name for name in unbound if not _WEIGHT_NAME.fullmatch(name)]
+    candidates = named_as_input or not_named_as_weights or [first]
     if len(candidates) > 1:
         raise ValueError(f"The model's input may be any of {candidates}. Name it, as in input={candidates[0]!r}.")
     return candidates[0]
 
 
-def place_of_input(function: Callable[..., Any], n_args: int, keywords: Collection[str], name: str | None) -> int | str:
-    """Where the bits go in a call with so many other arguments: their place among those, or their keyword."""
-    parameters = _parameters(function)
-    free = [own.name for own in parameters if own.name not in keywords]
-    if name is not None and name not in free:
-        raise ValueError(f"input must be one of the model's arguments {free}, but it is {name!r}.")
-    if not free:
+def place_of_input(
+    function: Callable[..., object], n_args: int, keywords: Collection[str], name: str | None
+) -> int | str:
+    """Find where the bits go in a call: their index among the positional arguments, or their keyword.
+
+    Args:
+        function: The model.
+        n_args: The number of other positional arguments.
+        keywords: The names of the arguments that are bound by keyword.
+        name: The parameter that takes the bits, or `None` to guess it.
+    """
+    parameters = _named_parameters(function)
+    names = [parameter.name for parameter in parameters]
+    unbound = [other for other in names if other not in keywords]
+    if name is not None and name not in unbound:
+        raise ValueError(f"input must be one of the model's arguments {unbound}, but it is {name!r}.")
+    if not unbound:
         return 0
-    name = name or _guessed_input(free)
-    place = [own.name for own in parameters].index(name)
-    is_positional = place <= n_args and parameters[place].kind != inspect.Parameter.KEYWORD_ONLY
+    name = name or _guess_input_name(unbound)
+    place = names.index(name)
+    is_positional = place <= n_args and parameters[place].kind != Parameter.KEYWORD_ONLY
     return place if is_positional else name
 
 
 class Call(NamedTuple):
-    """A function of bits x. Any number in its other arguments is a weight, but for integer keywords.
+    """A function with all its arguments but the bits x. Any number among them is a weight, but for integer keywords.
 
     Attributes:
-        input: The place of x among `args`, or its keyword.
+        function: The model.
+        args: Its positional arguments, without x.
+        keywords: Its keyword arguments, without x.
+        input: The index at which x goes among `args`, or its keyword.
     """
 
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    keywords: Mapping[str, Any]
+    function: Callable[..., object]
+    args: tuple[object, ...]
+    keywords: Mapping[str, object]
     input: int | str = 0
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: object) -> object:
         if isinstance(self.input, str):
             return self.function(*self.args, **{self.input: x}, **self.keywords)
         return self.function(*self.args[: self.input], x, *self.args[self.input :], **self.keywords)
 
-    def _names(self) -> list[str]:
-        parameters = enumerate(_parameters(self.function))
-        names = [own.name for place, own in parameters if self.input != place and own.kind != own.KEYWORD_ONLY]
-        return [names[index] if index < len(names) else f"args[{index}]" for index in range(len(self.args))]
+    def _names_of_args(self) -> list[str]:
+        names = [
+            parameter.name
+            for place, parameter in enumerate(_named_parameters(self.function))
+            if place != self.input and parameter.kind != Parameter.KEYWORD_ONLY
+        ]
+        names += [f"args[{index}]" for index in range(len(names), len(self.args))]
+        return names[: len(self.args)]
 
-    def replaced(self, replace: Replace) -> "Call":
-        """The same call with `replace(name, value)` for each value that may be or hold weights."""
-        args = tuple(_walk(replace, name, arg) for name, arg in zip(self._names(), self.args, strict=True))
-        keywords = {k: v if _is_setting(v) else _walk(replace, k, v) for k, v in self.keywords.items()}
+    def replace_weights(self, replace: Replace) -> "Call":
+        """The same call with `replace(name, value)` in place of each value that may be or hold weights."""
+        named_args = zip(self._names_of_args(), self.args, strict=True)
+        args = tuple(_replace_leaves(replace, name, value) for name, value in named_args)
+        keywords = dict(self.keywords)
+        for name, value in self.keywords.items():
+            if not _is_setting(value):
+                keywords[name] = _replace_leaves(replace, name, value)
         return self._replace(args=args, keywords=keywords)
 
-    def leaves(self) -> list[Any]:
-        """The values that `replaced` visits."""
-        found: list[Any] = []
-        self.replaced(lambda _, value: found.append(value))
+    def possible_weights(self) -> list[object]:
+        """The values that `replace_weights` visits."""
+        found: list[object] = []
+        self.replace_weights(lambda _, value: found.append(value))
         return found
 
-    def input_styles(self) -> dict[str, Style]:
+    def input_formats(self) -> list[InputFormat]:
         """Ways to hand over bits, the likeliest first: each common type in NumPy and in torch, and a list."""
-        tensors = [value for value in self.leaves() if isinstance(value, torch.Tensor)]
-        original = tensors[0] if tensors else torch.zeros((), dtype=torch.float64)
-        in_numpy: dict[str, Style] = {f"numpy {name}": partial(np.array, dtype=name) for name in _INPUT_TYPES}
-        in_torch: dict[str, Style] = {"torch float": partial(like, original=original)}
-        in_torch |= {f"torch {name}": partial(torch.tensor, dtype=getattr(torch, name)) for name in _INPUT_TYPES[1:]}
-        arrays = in_torch | in_numpy if tensors else in_numpy | in_torch
-        return arrays | {"list int": lambda x: x.astype(int).tolist()}
+        tensors = [value for value in self.possible_weights() if isinstance(value, Tensor)]
+        example = tensors[0] if tensors else torch.zeros((), dtype=torch.float64)
+        in_numpy = [InputFormat("float64", partial(np.array, dtype="float64"))]
+        in_torch = [InputFormat("float", partial(floats_like, original=example))]
+        for name in _OTHER_INPUT_TYPES:
+            in_numpy.append(InputFormat(name, partial(np.array, dtype=name)))
+            in_torch.append(InputFormat(name, partial(torch.tensor, dtype=getattr(torch, name))))
+        as_list = InputFormat("int", lambda bits: bits.astype(int).tolist())
+        if tensors:
+            return [*in_torch, *in_numpy, as_list]
+        return [*in_numpy, *in_torch, as_list]

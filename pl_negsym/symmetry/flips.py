@@ -1,7 +1,9 @@
 """Groups of bit flips, as linear systems over GF(2).
 
-A flip with a sign is the integer whose bit 0 is set for a change of sign, and whose bit k + 1 is set if it
-flips x[k]. An equation is an integer too, and a flip meets it if they share an even number of set bits.
+A vector over GF(2) is held as the bits of a Python integer, so that the sum of two is their XOR. A *signed flip* is
+the vector whose bit 0 is set for a change of the output's sign, and whose bit k + 1 is set if it flips x[k]. It is
+*even* if it keeps the sign, and *odd* if not. An equation is such a vector too, and a flip satisfies it if they share
+an even number of set bits.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,121 +13,154 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-SIGN = 1
+SIGN = 1  # the signed flip that only changes the sign; as an equation, "the sign is kept"
 
 
-def positions(bits: int) -> Iterator[int]:
+def single_flip(index: int) -> int:
+    """The even flip of x[index] alone."""
+    return 1 << (index + 1)
+
+
+def flip_from_mask(mask: NDArray) -> int:
+    """The even flip of the bits that `mask` (n_bits,) sets."""
+    packed = np.packbits(mask.astype(bool), bitorder="little")
+    return int.from_bytes(packed.tobytes(), "little") << 1
+
+
+def unpack(vectors: Sequence[int], width: int) -> NDArray[np.bool_]:
+    """The lowest `width` bits of each vector, as (vectors, width)."""
+    n_bytes = width // 8 + 1
+    joined = b"".join(vector.to_bytes(n_bytes, "little") for vector in vectors)
+    packed = np.frombuffer(joined, np.uint8).reshape(-1, n_bytes)
+    return np.unpackbits(packed, axis=1, count=width, bitorder="little").astype(bool)
+
+
+def _set_bits(vector: int) -> Iterator[int]:
     """The indices of the set bits, from the highest."""
-    while bits:
-        top = bits.bit_length() - 1
-        yield top
-        bits ^= 1 << top
-
-
-def pack(mask: NDArray) -> int:
-    """The even flip of the bits that `mask` sets."""
-    return int.from_bytes(np.packbits(mask.astype(bool), bitorder="little").tobytes(), "little") << 1
-
-
-def unpack(numbers: Sequence[int], width: int) -> NDArray[np.bool_]:
-    """The lowest `width` bits of each number, as (numbers, width)."""
-    size = width // 8 + 1
-    data = np.frombuffer(b"".join(number.to_bytes(size, "little") for number in numbers), np.uint8)
-    return np.unpackbits(data.reshape(-1, size), axis=1, count=width, bitorder="little").astype(bool)
+    while vector:
+        highest = vector.bit_length() - 1
+        yield highest
+        vector ^= 1 << highest
 
 
 def eliminate(basis: dict[int, int], rows: Iterable[int]) -> list[int]:
-    """Add rows to `basis`, which files each under its highest bit, and return those that were new."""
+    """Add rows to `basis` by Gaussian elimination, and return, reduced, those that were independent of it.
+
+    `basis` holds each row under its *pivot*, the index of its highest set bit.
+    """
     added = []
     for row in rows:
         while row:
-            top = row.bit_length() - 1
-            if top not in basis:
-                basis[top] = row
+            pivot = row.bit_length() - 1
+            if pivot not in basis:
+                basis[pivot] = row
                 added.append(row)
                 break
-            row ^= basis[top]
+            row ^= basis[pivot]
     return added
 
 
-def solutions(rows: Iterable[int], width: int) -> dict[int, int]:
-    """A basis of the numbers that meet all `rows`, each under a bit that it alone has set.
+def null_space(equations: Iterable[int], width: int) -> dict[int, int]:
+    """A basis of the vectors of `width` bits that satisfy all the equations.
 
-    >>> solutions([0b011, 0b110], width=3)
+    Each comes under the index of its free variable: a bit that it has set, and no other basis vector has.
+
+    >>> null_space([0b011, 0b110], width=3)
     {0: 7}
     """
-    basis: dict[int, int] = {}
-    eliminate(basis, rows)
-    found = {free: 1 << free for free in range(width) if free not in basis}
-    pivots = sum(1 << top for top in basis)
-    for top in sorted(basis):
-        for lower in positions(basis[top] & pivots ^ 1 << top):
-            basis[top] ^= basis[lower]
-        for free in positions(basis[top] ^ 1 << top):
-            found[free] |= 1 << top
-    return found
+    rows: dict[int, int] = {}
+    eliminate(rows, equations)
+    solutions = {free: 1 << free for free in range(width) if free not in rows}
+    all_pivots = sum(1 << pivot for pivot in rows)
+    for pivot in sorted(rows):
+        pivot_bit = 1 << pivot
+        # Back-substitution leaves the row with only its own pivot and free variables.
+        for lower_pivot in _set_bits((rows[pivot] - pivot_bit) & all_pivots):
+            rows[pivot] ^= rows[lower_pivot]
+        for free in _set_bits(rows[pivot] - pivot_bit):
+            solutions[free] |= pivot_bit
+    return solutions
 
 
-class Flips:
-    """The signed flips of `n_bits` bits that meet some equations. Groups share their blocks of equations."""
+class FlipGroup:
+    """The signed flips that are symmetries of an output: those that satisfy some equations.
+
+    Args:
+        n_bits: The length of an input.
+        blocks: The equations, in lists that many groups may share. With none, every flip holds with either sign, as
+            it does for an output that is zero.
+    """
 
     def __init__(self, n_bits: int, blocks: Sequence[Sequence[int]] = ()) -> None:
-        self.n_bits, self._blocks = n_bits, blocks
+        self.n_bits = n_bits
+        self._blocks = blocks
 
     @classmethod
-    def spanned_by(cls, n_bits: int, flips: Iterable[int]) -> "Flips":
+    def spanned_by(cls, n_bits: int, flips: Iterable[int]) -> "FlipGroup":
         """The smallest group that holds `flips`."""
-        return cls(n_bits, [list(solutions(flips, n_bits + 1).values())])
+        equations = null_space(flips, n_bits + 1).values()
+        return cls(n_bits, [list(equations)])
 
     @classmethod
-    def common_to(cls, groups: Sequence["Flips"]) -> "Flips":
+    def common_to(cls, groups: Sequence["FlipGroup"]) -> "FlipGroup":
         """The flips that are in all of `groups`, with the same sign."""
-        blocks = {id(block): block for group in groups for block in group._blocks if block}
-        return cls(groups[0].n_bits, list(blocks.values()))
+        distinct_blocks = {id(block): block for group in groups for block in group._blocks if block}
+        return cls(groups[0].n_bits, list(distinct_blocks.values()))
 
     def _equations(self) -> Iterator[int]:
         return chain.from_iterable(self._blocks)
 
+    def _holds(self, flip: int) -> bool:
+        return all((equation & flip).bit_count() % 2 == 0 for equation in self._equations())
+
     def sign(self, flip: int) -> int | None:
-        """The sign with which the group holds an even `flip`, +1 if with both."""
-        for sign, signed in ((1, flip), (-1, flip | SIGN)):
-            if not any((row & signed).bit_count() & 1 for row in self._equations()):
-                return sign
+        """The sign with which the group holds an even `flip`: +1 if with both, and `None` if with neither."""
+        if self._holds(flip):
+            return 1
+        if self._holds(flip | SIGN):
+            return -1
         return None
 
     @cached_property
-    def zero(self) -> bool:
+    def is_zero(self) -> bool:
         """Whether the output equals its own negative."""
-        return not any(row & SIGN for row in self._equations())
+        return not any(equation & SIGN for equation in self._equations())
 
     @cached_property
-    def constant(self) -> bool:
+    def is_constant(self) -> bool:
         """Whether every flip leaves the output as it is."""
-        return all(row <= SIGN for row in self._equations())
+        return all(equation in (0, SIGN) for equation in self._equations())
 
     @cached_property
     def negation(self) -> str:
-        """What flipping every bit does."""
-        if self.zero:
+        """What flipping every bit does: "even", "odd", "zero" (both at once) or "none"."""
+        if self.is_zero:
             return "zero"
-        return {1: "even", -1: "odd", None: "none"}[self.sign((2 << self.n_bits) - 2)]
+        every_bit = flip_from_mask(np.ones(self.n_bits, bool))
+        return {1: "even", -1: "odd", None: "none"}[self.sign(every_bit)]
 
     @cached_property
-    def even(self) -> dict[int, int]:
-        """A basis of the flips that keep the sign, as `solutions` gives it."""
-        return solutions(chain([SIGN], self._equations()), self.n_bits + 1)
+    def even_basis(self) -> dict[int, int]:
+        """A basis of the flips that keep the sign, as `null_space` gives it."""
+        return null_space(chain([SIGN], self._equations()), self.n_bits + 1)
 
     @cached_property
-    def odd(self) -> int | None:
-        """One flip that changes the sign of an output that is not zero. Even flips lead to all others."""
-        found = solutions(self._equations(), self.n_bits + 1).get(0)
-        return None if self.zero else found
+    def odd_flip(self) -> int | None:
+        """One flip that changes the sign of an output that is not zero. Even flips lead from it to all others."""
+        if self.is_zero:
+            return None
+        solutions = null_space(self._equations(), self.n_bits + 1)
+        return solutions.get(0)  # the one whose free variable is the sign
 
-    def classes(self, rows: NDArray[np.bool_]) -> NDArray[np.int64]:
-        """A number for each of `rows` (rows, n_bits), the same where an even flip joins them."""
-        # Rows, like flips, start with a sign bit. Clearing the bits that the basis owns picks one of a class.
-        packed = np.packbits(np.pad(rows, ((0, 0), (1, 0))), axis=1, bitorder="little")
-        for owned, flip in self.even.items():
-            as_bytes = np.frombuffer(flip.to_bytes(packed.shape[1], "little"), np.uint8)
-            packed[np.flatnonzero(rows[:, owned - 1])] ^= as_bytes
-        return np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
+    def orbits(self, rows: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """Number the inputs `rows` (rows, n_bits), so that two have the same number if an even flip joins them."""
+        with_sign_bit = np.pad(rows, ((0, 0), (1, 0)))  # laid out as flips are
+        packed = np.packbits(with_sign_bit, axis=1, bitorder="little")
+        n_bytes = packed.shape[1]
+        # An orbit has just one member in which all the free variables are 0. Move each row there.
+        for free, flip in self.even_basis.items():
+            flip_bytes = np.frombuffer(flip.to_bytes(n_bytes, "little"), np.uint8)
+            packed[np.flatnonzero(rows[:, free - 1])] ^= flip_bytes
+        one_item_each = packed.view(f"V{n_bytes}").ravel()
+        _, numbers = np.unique(one_item_each, return_inverse=True)
+        return numbers

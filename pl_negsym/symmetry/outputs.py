@@ -2,71 +2,101 @@
 
 import itertools
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import pennylane as qp
-from pennylane.measurements import ExpectationMP, ProbabilityMP
+from pennylane.measurements import ExpectationMP, MeasurementProcess, ProbabilityMP
+from pennylane.operation import Operator
+from pennylane.typing import TensorLike
 
 from pl_negsym.circuit.gates import word_matrix
-from pl_negsym.symmetry.symbols import Unprovable
+from pl_negsym.symmetry.session import Unprovable
 from pl_negsym.tensors import as_tensor
 
-Word = tuple[tuple[Hashable, str], ...]
+# A Pauli word on wires that have the user's labels: a (wire, letter) pair wherever the letter is not "I".
+LabelledWord = tuple[tuple[Hashable, str], ...]
+_Term = tuple[LabelledWord, TensorLike]  # a word and its coefficient, which may be a symbol
 
 _MOST_MATRIX_WIRES = 4  # a matrix on these is a sum of 256 words
 _MOST_JOINT_WIRES = 12  # and a probability on these of 4,096
 _ROUNDING = 1e-12  # a coefficient this much smaller than the largest is a zero
 
 
-def _is_fixed(value: Any) -> bool:
+def labelled_word(wires: Sequence[Hashable], letters: str) -> LabelledWord:
+    """The word that has one of `letters` on each of `wires`."""
+    return tuple((wire, letter) for wire, letter in zip(wires, letters, strict=True) if letter != "I")
+
+
+def _is_fixed(value: TensorLike) -> bool:
     """Whether a parameter is plain numbers, and neither traced nor trained."""
-    return not getattr(value, "requires_grad", False) and np.asarray(qp.math.unwrap([value])[0]).dtype != object
+    if getattr(value, "requires_grad", False):
+        return False
+    (unwrapped,) = qp.math.unwrap([value])
+    return np.asarray(unwrapped).dtype != object
 
 
-def _terms(observable: Any) -> list[tuple[Word, Any]]:
-    """Each word with its coefficient."""
+def _pauli_terms(observable: Operator) -> list[_Term]:
+    """Write an observable as a sum of Pauli words."""
     if observable.pauli_rep is not None:
         return [(tuple(word.items()), coefficient) for word, coefficient in observable.pauli_rep.items()]
     if isinstance(observable, qp.ops.Sum):
-        return [term for operand in observable.operands for term in _terms(operand)]
+        return [term for operand in observable.operands for term in _pauli_terms(operand)]
     if isinstance(observable, qp.ops.SProd):
-        return [(word, observable.scalar * coefficient) for word, coefficient in _terms(observable.base)]
+        return [(word, observable.scalar * coefficient) for word, coefficient in _pauli_terms(observable.base)]
+    return _terms_of_matrix(observable)
+
+
+def _terms_of_matrix(observable: Operator) -> list[_Term]:
+    """Expand an observable's matrix M in Pauli words. The coefficient of P is tr(P M) / dimension."""
     wires = observable.wires.labels
     if len(wires) > _MOST_MATRIX_WIRES or not observable.has_matrix or not all(map(_is_fixed, observable.data)):
         raise Unprovable(f"it measures {observable.name}, which is no fixed matrix on up to {_MOST_MATRIX_WIRES} wires")
     matrix = as_tensor(observable.matrix()).numpy(force=True)
-    names = ["".join(letters) for letters in itertools.product("IXYZ", repeat=len(wires))]
-    coefficients = np.array([np.trace(word_matrix(name) @ matrix).real for name in names]) / len(matrix)
+    words = ["".join(letters) for letters in itertools.product("IXYZ", repeat=len(wires))]
+    coefficients = np.array([np.trace(word_matrix(word) @ matrix).real for word in words]) / len(matrix)
+    negligible = _ROUNDING * abs(coefficients).max()
     return [
-        (tuple((wire, letter) for wire, letter in zip(wires, name, strict=True) if letter != "I"), float(coefficient))
-        for name, coefficient in zip(names, coefficients, strict=True)
-        if abs(coefficient) > _ROUNDING * abs(coefficients).max()
+        (labelled_word(wires, word), float(coefficient))
+        for word, coefficient in zip(words, coefficients, strict=True)
+        if abs(coefficient) > negligible
     ]
 
 
-def _all_products(letters: Sequence[tuple[Hashable, str]]) -> list[Word]:
-    """The words in any function of these wires' outcomes."""
-    if len(letters) > _MOST_JOINT_WIRES:
+def _subwords(bases: LabelledWord) -> list[LabelledWord]:
+    """The words that any function of some wires' outcomes is a sum of, where each wire is measured in its basis."""
+    if len(bases) > _MOST_JOINT_WIRES:
         raise Unprovable(f"it measures more than {_MOST_JOINT_WIRES} wires jointly")
-    return [word for size in range(len(letters) + 1) for word in itertools.combinations(letters, size)]
+    return [word for size in range(len(bases) + 1) for word in itertools.combinations(bases, size)]
 
 
-def outputs_of(measurement: Any) -> tuple[list[list[Word]], list[Any]]:
-    """The words in each number that a measurement gives, and those of their coefficients that could vary."""
-    kind, observable = type(measurement), measurement.obs
-    in_z = [(wire, "Z") for wire in measurement.wires]
-    if kind is ExpectationMP and observable is None:  # of mid-circuit measurements
-        return [_all_products(in_z)], []
-    if kind is ExpectationMP:
-        terms = _terms(observable)
-        return [[word for word, _ in terms]], [coefficient for _, coefficient in terms]
-    if kind is ProbabilityMP and observable is None:
-        return [_all_products(in_z)] * 2 ** len(in_z), []
-    if kind is ProbabilityMP and all(
-        type(own) in (qp.X, qp.Y, qp.Z) for own in getattr(observable, "operands", [observable])
-    ):
-        ((word, _),) = _terms(observable)
-        if len(word) == len(in_z) == len(getattr(observable, "operands", [observable])):
-            return [_all_products(word)] * 2 ** len(word), []
+def _measured_bases(measurement: MeasurementProcess) -> LabelledWord | None:
+    """The Pauli in whose basis each wire is measured, or `None` unless each has just one."""
+    observable = measurement.obs
+    if observable is None:
+        return tuple((wire, "Z") for wire in measurement.wires)
+    factors = getattr(observable, "operands", [observable])
+    if not all(type(factor) in (qp.X, qp.Y, qp.Z) for factor in factors):
+        return None
+    ((word, _),) = _pauli_terms(observable)
+    return word if len(word) == len(measurement.wires) == len(factors) else None
+
+
+def outputs_of(measurement: MeasurementProcess) -> tuple[list[list[LabelledWord]], list[TensorLike]]:
+    """Find the Pauli words on whose means a measurement depends, or raise `Unprovable`.
+
+    Returns:
+        The words in each number that the measurement gives, and those of their coefficients that could vary.
+    """
+    is_expectation = type(measurement) is ExpectationMP
+    if is_expectation and measurement.obs is not None:
+        terms = _pauli_terms(measurement.obs)
+        words = [word for word, _ in terms]
+        coefficients = [coefficient for _, coefficient in terms]
+        return [words], coefficients
+    # What remains is probabilities, or the mean of some function of mid-circuit measurements.
+    if is_expectation or type(measurement) is ProbabilityMP:
+        bases = _measured_bases(measurement)
+        if bases is not None:
+            n_outputs = 1 if is_expectation else 2 ** len(bases)
+            return [_subwords(bases)] * n_outputs, []
     raise Unprovable("it returns something other than expectations, or probabilities in Pauli bases")

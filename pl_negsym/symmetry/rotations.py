@@ -1,25 +1,21 @@
 """Any PennyLane circuit as a list of Pauli rotations, up to a global phase."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pennylane as qp
+from pennylane.operation import Operator
+from pennylane.tape import QuantumScript
+from pennylane.typing import TensorLike
 
 from pl_negsym.circuit.gates import X_POWER, PauliGate, rotation
 from pl_negsym.circuit.templates import Template
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.reader import Reader, Step
 from pl_negsym.plugin.templates import LAYERED_TEMPLATES, read_template
-from pl_negsym.symmetry.outputs import Word, outputs_of
-from pl_negsym.symmetry.symbols import Unprovable, basis_bit
-
-
-class Rotation(NamedTuple):
-    """exp(-i angle P / 2), for the Pauli word P given as (wire, letter) pairs."""
-
-    word: Word
-    angle: Any
-
+from pl_negsym.symmetry.basis_states import redeem_ticket
+from pl_negsym.symmetry.outputs import LabelledWord, labelled_word, outputs_of
+from pl_negsym.symmetry.session import Unprovable
 
 # Each is a random Pauli gate. That changes only signs of angles and observables, which the proof never uses.
 _PAULI_CHANNELS = (qp.DepolarizingChannel, qp.BitFlip, qp.PhaseFlip, qp.PauliError)
@@ -27,17 +23,54 @@ _PAULI_CHANNELS = (qp.DepolarizingChannel, qp.BitFlip, qp.PhaseFlip, qp.PauliErr
 # Decompositions that are exact on every state, and whose gates do not depend on the values of the angles.
 # State preparations, matrices and most subroutines are neither.
 _EXACT_MODULES = (
-    *(f"pennylane.ops.qubit.{name}" for name in ("parametric_ops", "non_parametric_ops", "qchem_ops")),
+    "pennylane.ops.qubit.parametric_ops",
+    "pennylane.ops.qubit.non_parametric_ops",
+    "pennylane.ops.qubit.qchem_ops",
     "pennylane.ops.op_math.controlled_ops",
-    *(f"pennylane.templates.{name}" for name in ("embeddings", "layers", "swapnetworks", "tensornetworks")),
+    "pennylane.templates.embeddings",
+    "pennylane.templates.layers",
+    "pennylane.templates.swapnetworks",
+    "pennylane.templates.tensornetworks",
 )
 _EXACT_SUBROUTINES = (
-    *(qp.QFT, qp.Permute, qp.ApproxTimeEvolution, qp.ArbitraryUnitary, qp.AllSinglesDoubles, qp.UCCSD),
-    *(qp.FermionicSingleExcitation, qp.FermionicDoubleExcitation),
+    qp.QFT,
+    qp.Permute,
+    qp.ApproxTimeEvolution,
+    qp.ArbitraryUnitary,
+    qp.AllSinglesDoubles,
+    qp.UCCSD,
+    qp.FermionicSingleExcitation,
+    qp.FermionicDoubleExcitation,
 )
 
 
-def _decomposes_exactly(op: Any) -> bool:
+class Rotation(NamedTuple):
+    """The gate exp(-i angle P / 2), for the Pauli word P. The angle is a number or a symbol."""
+
+    word: LabelledWord
+    angle: TensorLike
+
+
+class RotationCircuit(NamedTuple):
+    """Rotations on |0...0>, and the Pauli words that are measured.
+
+    Attributes:
+        rotations: The gates, in order.
+        outputs: For each number that it returns, the words whose means add up to it.
+        factors: The words' coefficients and the channels' strengths.
+    """
+
+    rotations: list[Rotation]
+    outputs: list[list[LabelledWord]]
+    factors: list[TensorLike]
+
+    def real_factors(self) -> list[TensorLike]:
+        """The factors without the imaginary parts, all zero, that PennyLane gives some coefficients."""
+        return [getattr(factor, "real", factor) for factor in self.factors]
+
+
+def _decomposes_exactly(op: Operator) -> bool:
+    """Whether a proof about the operation's decomposition is a proof about the operation."""
     kind = type(op)
     if not getattr(op, "has_decomposition", False) or isinstance(op, qp.operation.StatePrepBase):
         return False
@@ -52,22 +85,24 @@ class _ProofReader(Reader):
     """Takes only what is certain to be the same gates for all inputs and weights.
 
     Attributes:
-        strengths: Those of the channels that it has passed over.
+        strengths: The strengths of the Pauli channels that it has passed over.
     """
 
     def __init__(self, outline: bool) -> None:
         super().__init__()
         self._outline = outline
-        self.strengths: list[Any] = []
+        self.strengths: list[TensorLike] = []
 
-    def add_other(self, op: Any) -> None:
-        kind, wires = type(op), op.wires.labels
+    def add_other(self, op: Operator) -> None:
+        kind = type(op)
+        wires = op.wires.labels
         if kind in (qp.BasisState, qp.BasisEmbedding) and self.is_untouched(op):
-            bits = map(basis_bit, op.data[0].tolist())
-            self.steps += [Step(X_POWER, (wire,), (bit,)) for wire, bit in zip(wires, bits, strict=True)]
+            for wire, entry in zip(wires, op.data[0].tolist(), strict=True):
+                self.steps.append(Step(X_POWER, (wire,), (redeem_ticket(entry),)))
         elif kind in _PAULI_CHANNELS:
             self.strengths.extend(op.data)
-            self.steps.append(Step(rotation("I" * len(wires)).at(0), wires))  # its wires are no longer untouched
+            identity = rotation("I" * len(wires)).at(0)
+            self.steps.append(Step(identity, wires))  # its wires are no longer untouched
         elif self._outline and kind in LAYERED_TEMPLATES and (step := read_template(op)):
             self.steps.append(step)
         elif _decomposes_exactly(op):
@@ -76,35 +111,26 @@ class _ProofReader(Reader):
             raise Unprovable(f"the proof does not cover {op.name}")
 
 
-def _rotations(step: Step) -> Iterator[Rotation]:
-    if isinstance(step.kind, Template):
-        stands_for_it = (((step.kind, step.wires), ""),)
-        yield Rotation(stands_for_it, 0.0)
-        yield from (Rotation((), angle) for value in step.values for angle in value.reshape(-1))
-        return
+def _outline_of_template(step: Step) -> Iterator[Rotation]:
+    """Entries that are only for comparing: one whose word names the template and its wires, then one for each angle."""
+    marker = (step.kind, step.wires)
+    yield Rotation(((marker, ""),), 0.0)
+    for array in step.values:
+        for angle in array.reshape(-1):
+            yield Rotation((), angle)
+
+
+def _rotations_of_gate(step: Step) -> Iterator[Rotation]:
     assert isinstance(step.kind, PauliGate)
     angle = step.values[0] if step.values else 1.0
     for letters, coefficient in step.kind.terms:
-        if word := tuple(pair for pair in zip(step.wires, letters, strict=True) if pair[1] != "I"):
+        word = labelled_word(step.wires, letters)
+        if word:  # a rotation about the identity is a global phase
             yield Rotation(word, angle if coefficient == 1 else coefficient * angle)
 
 
-class Rotations(NamedTuple):
-    """Rotations on |0...0>, and the Pauli words that are measured.
-
-    Attributes:
-        rotations: The gates, in order.
-        outputs: For each number that it returns, the words whose means add up to it.
-        factors: The words' coefficients and the channels' strengths.
-    """
-
-    rotations: list[Rotation]
-    outputs: list[list[Word]]
-    factors: list[Any]
-
-
-def _with_measurements_last(tape: qp.tape.QuantumScript) -> qp.tape.QuantumScript:
-    """A measurement in mid-circuit gives the same results as a control on a copy of its qubit."""
+def _with_measurements_last(tape: QuantumScript) -> QuantumScript:
+    """Defer the measurements in mid-circuit. Each gives the same results as a control on a copy of its qubit."""
     if not any(isinstance(op, qp.ops.MidMeasure) for op in tape.operations):
         return tape
     try:
@@ -114,19 +140,27 @@ def _with_measurements_last(tape: qp.tape.QuantumScript) -> qp.tape.QuantumScrip
     return tape
 
 
-def lower(tape: qp.tape.QuantumScript, *, outline: bool = False) -> Rotations:
-    """Rewrite a tape, or raise `Unprovable`.
+def as_rotations(tape: QuantumScript, *, outline: bool = False) -> RotationCircuit:
+    """Rewrite a tape as Pauli rotations and measured Pauli words, or raise `Unprovable`.
 
-    An `outline` keeps PennyLane's layer templates whole, each as a mark and then its angles. It is much faster to
-    make, and serves only to tell whether two tapes have the same gates.
+    Args:
+        tape: The circuit. Its parameters may be symbols.
+        outline: Keep PennyLane's layer templates whole, each as a marker and then its angles. That is much faster,
+            but serves only to tell whether two tapes have the same gates.
 
-    >>> lower(qp.tape.QuantumScript([qp.IsingXX(0.3, [0, "a"])], [qp.expval(qp.Z(0))])).rotations
-    [Rotation(word=((0, 'X'), ('a', 'X')), angle=0.3)]
+    Examples:
+        >>> as_rotations(QuantumScript([qp.IsingXX(0.3, [0, "a"])], [qp.expval(qp.Z(0))])).rotations
+        [Rotation(word=((0, 'X'), ('a', 'X')), angle=0.3)]
     """
     with unrecorded():
         tape = _with_measurements_last(tape)
         reader = _ProofReader(outline).add_all(tape.operations)
-        circuit = Rotations([own for step in reader.steps for own in _rotations(step)], [], reader.strengths)
+        circuit = RotationCircuit(rotations=[], outputs=[], factors=reader.strengths)
+        for step in reader.steps:
+            if isinstance(step.kind, Template):
+                circuit.rotations.extend(_outline_of_template(step))
+            else:
+                circuit.rotations.extend(_rotations_of_gate(step))
         for measurement in tape.measurements:
             outputs, coefficients = outputs_of(measurement)
             circuit.outputs.extend(outputs)

@@ -4,7 +4,7 @@ import numpy as np
 import pennylane as qp
 import pytest
 
-from pl_negsym.symmetry.rotations import lower
+from pl_negsym.symmetry.rotations import as_rotations
 
 NAMES = """
     H X Y Z S T SX RX RY RZ Rot PhaseShift U1 U2 U3 CNOT CY CZ CH SWAP ISWAP SISWAP ECR PSWAP CSWAP CCZ
@@ -31,7 +31,7 @@ GATES = [
 def test_rotations_equal_the_gate_up_to_a_phase(gate):
     wires = sorted(gate.wires)
     product = np.eye(2 ** len(wires))
-    for word, angle in lower(qp.tape.QuantumScript([gate])).rotations:
+    for word, angle in as_rotations(qp.tape.QuantumScript([gate])).rotations:
         pauli = qp.pauli.PauliWord(dict(word)).to_mat(wires)
         product = np.cos(angle / 2) * product - 1j * np.sin(angle / 2) * pauli @ product
     assert abs(np.vdot(product, qp.matrix(gate, wire_order=wires))) == pytest.approx(len(product), abs=1e-10)

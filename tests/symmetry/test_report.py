@@ -1,5 +1,6 @@
 """Sampling, ceilings, printing and errors."""
 
+import collections
 import itertools
 import pickle
 
@@ -75,6 +76,12 @@ def test_sampling_finds_each_kind_of_output():
     assert report.outputs[0].sign(np.eye(12)[0]) == 1
     assert report.outputs[0].counterexample is None
     assert "Constant outputs: 2, 3." in str(report)
+
+
+@pytest.mark.parametrize("container", [dict, collections.OrderedDict, collections.namedtuple("Result", "even odd")])
+def test_sampling_opens_any_container_of_results(container):
+    report = audit(lambda x: container(even=(x[:2] - x[2]) ** 2, odd=x[0] - 0.5), 3)
+    assert [output.negation for output in report.outputs] == ["even", "even", "odd"]
 
 
 def test_sampling_sees_through_rounding_and_shots():

@@ -1,5 +1,6 @@
 """Circuits that use their input or weights in ways that a tracer could miss."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -172,6 +173,23 @@ def test_weights_inside_an_object_are_not_assumed_fixed():
         return qp.expval(qp.Z(0))
 
     assert "holder is neither" in audit(circuit, 1, args=(types.SimpleNamespace(weight=0.0),)).reason
+
+
+def test_wire_labels_in_args_are_not_taken_for_weights():
+    @qp.qnode(DEVICE)
+    def circuit(x, wires):
+        qp.RY(PI * x[0], wires)
+        return qp.expval(qp.Z(0))
+
+    report = audit(circuit, 1, args=(qp.wires.Wires([0]),))
+    assert "wires is neither" in report.reason
+    assert report.negation == "odd"
+
+
+def test_a_tensor_is_made_from_a_named_tuple_of_bits():
+    pair = collections.namedtuple("Pair", "first second")
+    circuit = with_extra(lambda x, w: qp.RY(PI * torch.tensor(pair(x[0], x[1]), dtype=torch.float64)[0], 0))
+    assert audit(circuit, 3, args=(torch.zeros(1),)).proved
 
 
 def test_partial_binds_settings_and_weights():
