@@ -60,6 +60,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def refresh(session: nox.Session) -> None:
+    """Rewrite the manual's diagrams and outputs, and its tables from what `reproduce` and `bench` left in results/."""
+    for script in ("diagrams", "outputs", "tables"):
+        run(session, "dev", "python", "-m", f"docs.tools.{script}")
+
+
+@nox.session
 def docs(session: nox.Session) -> None:
     """Build the manual into site/. A warning is an error."""
     run(session, "docs", "mkdocs", "build", "--strict")

@@ -77,36 +77,44 @@ def state_vector(backend):
 
 # What each limit is, the sizes to try in turn, and the job.
 LIMITS = {
-    "layers": ("QNN layers at 784 qubits", range(1, 99), lambda n: train(QNN(784, 1, peers.alternating(n)), 784)),
+    "layers": ("`QNN` layers at 784 inputs", range(1, 99), lambda n: train(QNN(784, 1, peers.alternating(n)), 784)),
     "features": (
-        "QNN layers at 784 qubits, for features",
+        "`QNN` layers at 784 inputs, for `features`",
         range(1, 99),
         lambda n: train(QNN(784, 1, peers.alternating(n)).features, 784),
     ),
     "noise": (
-        "noisy QNN layers at 784 qubits",
+        "`QNN` layers at 784 inputs, with noise after each layer",
         range(1, 99),
         lambda n: train(QNN(784, 1, peers.alternating(n), noise=Noise(amplitude_damping=0.1, per="layer")), 784),
     ),
     "gate-noise": (
-        "QNN layers at 784 qubits, with noise after each gate",
+        "`QNN` layers at 784 inputs, with noise after each gate",
         range(1, 99),
         lambda n: train(QNN(784, 1, peers.alternating(n), noise=Noise(depolarizing=1e-4)), 784),
     ),
-    "noisy-depth": ("noisy BornMachine depth at 1,000 qubits", range(1, 99), noisy_born_depth),
-    "circuits": ("XX-ZZ circuits of 784 qubits", [2**k for k in range(30)], lambda n: train(QNN(784, n), 784)),
-    "narrow": ("QNN inputs at 30 layers", range(12, 99), lambda n: train(QNN(n, 1, peers.alternating(30)), n, 1)),
-    "lightning": ("QNN inputs on lightning.qubit", range(12, 99), state_vector("lightning.qubit")),
-    "default": ("QNN inputs on default.qubit, with backprop", range(12, 99), state_vector("default.qubit")),
-    "mixed": ("QNN inputs on default.mixed, with backprop", range(4, 99), state_vector("default.mixed")),
-    "star": ("layers of a gate-level star of 100 wires", range(1, 99), star_layers),
-    "chain": ("CNOT layers of a gate-level chain of 100 wires", range(1, 99), chain_layers),
-    "probs": ("wires in probs, on a chain of 2 layers", range(8, 99), lambda n: chain_layers(2, n)),
-    "table": ("BornMachine qubits for probs", range(16, 99), lambda n: BornMachine(n, 2).probs()[0].backward()),
-    "depth": ("BornMachine depth at 1,000 qubits", range(1, 99), born_depth),
-    "weights": ("millions of binary weights", [2**k / 8 for k in range(30)], binary_step),
-    "given": ("strings of 100 bits to complete, at depth 4", [2**k for k in range(6, 30)], completions),
-    "audit": ("qubits in an audit of XX-ZZ", [2**k for k in range(8, 30)], lambda n: audit(QNN(n))),
+    "noisy-depth": ("Noisy `BornMachine` depth at 1,000 qubits", range(1, 99), noisy_born_depth),
+    "circuits": (
+        "XX-ZZ circuits of 784 inputs, in powers of 2",
+        [2**k for k in range(30)],
+        lambda n: train(QNN(784, n), 784),
+    ),
+    "narrow": ("`QNN` inputs at 30 layers", range(12, 99), lambda n: train(QNN(n, 1, peers.alternating(30)), n, 1)),
+    "lightning": ("`QNN` inputs on lightning.qubit", range(12, 99), state_vector("lightning.qubit")),
+    "default": ("`QNN` inputs on default.qubit, with backprop", range(12, 99), state_vector("default.qubit")),
+    "mixed": ("`QNN` inputs on default.mixed, with backprop", range(4, 99), state_vector("default.mixed")),
+    "star": ("Layers of a gate-level star of 100 wires", range(1, 99), star_layers),
+    "chain": ("CNOT layers of a gate-level chain of 100 wires, for its first wire", range(1, 99), chain_layers),
+    "probs": ("Wires in `probs`, on such a chain of 2 layers", range(8, 99), lambda n: chain_layers(2, n)),
+    "table": ("`BornMachine` qubits for `probs`", range(16, 99), lambda n: BornMachine(n, 2).probs()[0].backward()),
+    "depth": ("`BornMachine` depth at 1,000 qubits", range(1, 99), born_depth),
+    "weights": (
+        "Millions of binary weights in a Bayesian network, in powers of 2",
+        [2**k / 8 for k in range(30)],
+        binary_step,
+    ),
+    "given": ("Strings of 100 bits to complete at depth 4, in powers of 2", [2**k for k in range(6, 30)], completions),
+    "audit": ("Inputs in an `audit` of XX-ZZ, in powers of 2", [2**k for k in range(8, 30)], lambda n: audit(QNN(n))),
 }
 
 

@@ -5,7 +5,8 @@ import runpy
 
 import pytest
 
-from docs.tools.outputs import ROOT, pages_with_code, run_examples
+from docs.tools import ROOT
+from docs.tools.outputs import pages_with_code, run_examples
 
 
 @pytest.fixture(autouse=True)

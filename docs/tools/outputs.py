@@ -19,7 +19,8 @@ from unittest import mock
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-ROOT = Path(__file__).resolve().parents[2]
+from docs.tools import pages
+
 _EXAMPLE = re.compile(
     r"^```python\n(?P<code>.*?)^```\n"
     r"(?P<output>(?:\n```text\n(?P<shown>.*?)^```\n)?)"
@@ -44,8 +45,7 @@ class Example:
 
 
 def pages_with_code() -> list[Path]:
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    return [page for page in pages if _EXAMPLE.search(page.read_text("utf-8"))]
+    return [page for page in pages() if _EXAMPLE.search(page.read_text("utf-8"))]
 
 
 def run_examples(page: Path) -> Iterator[Example]:

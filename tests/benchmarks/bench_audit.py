@@ -22,13 +22,13 @@ def timed(model, *n_bits, **options):
 
 def run():
     qnn, qnode = QNN(784), qp.QNode(entangler, qp.device("default.qubit"))
-    yield Row("audit, QNN, 784 qubits", timed(qnn), at_most=2)
-    yield Row("audit, its 784 features", timed(partial(qnn.features, basis="Y")), at_most=2)
-    yield Row("audit, 256 circuits of 4 layers, 784 qubits", timed(QNN(784, 256, "XX-ZZ-XX-ZZ")), at_most=2)
-    yield Row("audit, QNN, 10,000 qubits", timed(QNN(10_000)))
+    yield Row("`audit` of a `QNN` of 784 inputs", timed(qnn), at_most=2)
+    yield Row("Of its 784 features", timed(partial(qnn.features, basis="Y")), at_most=2)
+    yield Row("Of 256 circuits of 4 layers, 784 inputs", timed(QNN(784, 256, "XX-ZZ-XX-ZZ")), at_most=2)
+    yield Row("Of a `QNN` of 10,000 inputs", timed(QNN(10_000)))
     for width in (8, 784):
         ours = timed(qnode, width, args=(np.zeros((2, width, 3)),))
-        yield Row(f"audit, 2 StronglyEntanglingLayers, {width} qubits", ours, at_most=2)
-    yield Row("audit by sampling, damped QNN, 784 qubits", timed(QNN(784, noise=Noise(amplitude_damping=1e-3))))
+        yield Row(f"Of two `StronglyEntanglingLayers`, {width} wires", ours, at_most=2)
+    yield Row("By sampling, of a damped `QNN` of 784 inputs", timed(QNN(784, noise=Noise(amplitude_damping=1e-3))))
     x, y, report = torch.rand(60_000, 784) > 0.5, torch.randint(10, (60_000,)), audit(qnn)
-    yield Row("ceiling, 60,000 rows of 784 bits", seconds(lambda: report.ceiling(x, y)))
+    yield Row("`ceiling` of 60,000 rows of 784 bits", seconds(lambda: report.ceiling(x, y)))

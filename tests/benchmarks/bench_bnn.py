@@ -12,7 +12,7 @@ from pl_negsym.engines.limits import memory_limit
 from tests.benchmarks.harness import Row, peak_bytes, seconds, side_by_side
 
 EXAMPLES = 60_000
-PEER = "straight-through mean-field"
+PEER = "mean-field"
 
 
 class MeanField(nn.Module):
@@ -63,10 +63,11 @@ def run():
         (deep, 256, {}, None),
     ):
         times = side_by_side(*(step_of(model, sizes, rows) for model in (ours(sizes, **born), MeanField(sizes))))
-        name = f"{'-'.join(map(str, sizes))}, batch {rows}, {born or 'the default posterior'}"
-        yield Row(name, *times, PEER, at_most=target or float("inf"))
+        settings = [f"`{name}={value}`" for name, value in born.items()]
+        name = ", ".join(["-".join(map(str, sizes)), f"batch {rows}", *settings])
+        yield Row(name, *times, PEER, at_most=target)
     yield Row(
-        "the largest one's peak memory",
+        "The largest one's peak memory",
         peak_bytes(step_of(ours(deep), deep, 256)),
         at_most=memory_limit(),
         unit="bytes",

@@ -31,7 +31,12 @@ def expected_cost(n, target):
     steps = [lambda: torch.autograd.grad(born.expectation(table), born.weights)]
     steps.append(lambda: torch.autograd.grad(circuit(), born.weights))
     torch.testing.assert_close(steps[0](), steps[1](), atol=1e-6, rtol=0)
-    return Row(f"expected cost and gradient, {n} qubits", *side_by_side(*steps), "lightning.qubit", at_least=target)
+    return Row(
+        f"A Born machine's expected cost and its gradient, {n} qubits",
+        *side_by_side(*steps),
+        "lightning.qubit",
+        at_least=target,
+    )
 
 
 def aer_samplers(born, shots):
@@ -71,16 +76,20 @@ def run():
     bits = {born: born.sample(256) for born in (narrow, wide)}
     jobs = {
         "256 samples": lambda born: born.sample(256),
-        "log_prob and gradient of 256 strings": lambda born: torch.autograd.grad(born(bits[born]).sum(), born.weights),
+        "`log_prob` of 256 strings and its gradient": lambda born: torch.autograd.grad(
+            born(bits[born]).sum(), born.weights
+        ),
     }
     for name, job in jobs.items():
         pair, name = [partial(job, born) for born in (wide, narrow)], f"{name}, 10,000 qubits"
         yield Row(name, *side_by_side(*pair), "1,000 qubits", at_most=12)
-        yield Row(name, *map(peak_bytes, pair), "1,000 qubits", at_most=12, unit="bytes")
+        yield Row("Its memory", *map(peak_bytes, pair), "1,000 qubits", at_most=12, unit="bytes")
     on_qnode = narrow.with_backend(None, shots=256).qnode
     times = side_by_side(on_qnode, partial(narrow.sample, 256))
     yield Row("256 samples, 1,000 qubits, through the QNode", *times, "the module", at_most=1.5)
-    yield Row("variance of a sum of Z's, 400 wires", *map(seconds, map(variance, (400, 100))), "100 wires", at_most=6)
+    yield Row(
+        "The variance of a sum of Z's, 400 wires", *map(seconds, map(variance, (400, 100))), "100 wires", at_most=6
+    )
     if importlib.util.find_spec("qiskit_aer"):
         ours, *peer = side_by_side(partial(narrow.sample, 256), *aer_samplers(narrow, 256))
-        yield Row("256 samples, 1,000 qubits", ours, min(peer), "Qiskit Aer, matrix product state", at_least=15)
+        yield Row("256 samples of a Born machine, 1,000 qubits", ours, min(peer), "Qiskit Aer", at_least=15)

@@ -3,7 +3,7 @@
 import pennylane as qp
 
 from tests.benchmarks import circuits, steps
-from tests.benchmarks.harness import Row
+from tests.benchmarks.harness import Row, Table, show_ratio
 
 WIDTHS = (4, 8, 12, 16, 20)
 ROWS = 32
@@ -11,7 +11,7 @@ ROWS = 32
 
 def rows_for(family, n):
     is_narrow, on_templates = n <= 12, family in circuits.ON_TEMPLATES
-    name, peer = f"{family.__name__}, {n} wires", steps.faster_peer(family, n, ROWS)
+    name, peer = f"{circuits.TITLES[family]}, {n} wires", steps.faster_peer(family, n, ROWS)
     module, qnode = (
         steps.step_seconds(step)
         for step in (steps.module_step(family, n, ROWS), steps.qnode_step(family, n, ROWS, qp.device("negsym.qubit")))
@@ -21,6 +21,12 @@ def rows_for(family, n):
 
 
 def run():
-    for n in WIDTHS:
-        for family in (*circuits.ON_TEMPLATES, *circuits.GATE_BY_GATE):
-            yield from rows_for(family, n)
+    lines = []
+    for family in (*circuits.ON_TEMPLATES, *circuits.GATE_BY_GATE):
+        cells = []
+        for n in WIDTHS:
+            rows = list(rows_for(family, n))
+            yield from rows
+            cells.append(" / ".join(show_ratio(row.peer / row.ours) for row in rows))
+        lines.append([circuits.TITLES[family], *cells])
+    yield Table(["Circuit", *(f"{n} wires" for n in WIDTHS)], lines)

@@ -28,6 +28,16 @@ def run():
     lightning, ours = peers.lightning_step(peers.bits(32, 16), "XX-ZZ"), qp.device("negsym.qubit")
     for width, target in ((16, 100), (784, 3)):
         times = side_by_side(peers.step(peers.gate_level(ours, "XX-ZZ"), peers.bits(32, width), "XX-ZZ"), lightning)
-        yield Row(f"gate by gate, {width} qubits", *times, "lightning.qubit at 16", at_least=target)
+        yield Row(
+            f"The same circuit gate by gate in a QNode, {width} inputs",
+            *times,
+            "lightning.qubit at 16 inputs",
+            at_least=target,
+        )
 
-    yield Row("an epoch of QNN on lightning.qubit", *epochs_on_lightning(), "a plain QNode", at_least=1.3)
+    yield Row(
+        "An epoch of the paper's data, `QNN` on lightning.qubit",
+        *epochs_on_lightning(),
+        "a plain QNode there",
+        at_least=1.3,
+    )

@@ -1,7 +1,5 @@
-"""What the harness and the command add."""
+"""What `fit` adds to a training step."""
 
-import subprocess
-import sys
 from functools import partial
 
 import torch
@@ -9,7 +7,7 @@ import torch
 from pl_negsym import QNN, fit
 from pl_negsym.data import load_mnist
 from pl_negsym.training import hinge
-from tests.benchmarks.harness import Row, seconds, side_by_side
+from tests.benchmarks.harness import Row, side_by_side
 
 
 def bare_epoch(model, x, y):
@@ -26,6 +24,6 @@ def run():
         qnn, train = QNN(size**2), load_mnist(size=size).train
         ours = partial(fit, qnn, train, "hinge", epochs=1, lr=1e-3, progress=False)
         times = side_by_side(ours, partial(bare_epoch, qnn, *train), rounds=5)
-        yield Row(f"an epoch through fit, {size**2} qubits", *times, "a bare loop", at_most=1.2)
-    command = [sys.executable, "-c", "from pl_negsym.cli import main; main()", "--help"]
-    yield Row("pl-negsym --help", seconds(lambda: subprocess.run(command, capture_output=True, check=True)))
+        yield Row(
+            f"An epoch of 12,049 images through `fit`, {size**2} inputs", *times, "a bare torch loop", at_most=1.2
+        )

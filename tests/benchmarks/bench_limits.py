@@ -5,8 +5,7 @@ import os
 import subprocess
 import sys
 
-from pl_negsym.engines.limits import memory_limit
-from tests.benchmarks.harness import Row
+from tests.benchmarks.harness import Row, Table, show
 from tests.capped import LIMITS
 
 _INFERENCE = """
@@ -30,7 +29,9 @@ def python(*arguments):
 def run():
     for kind, suffix in (("bits", ".round_()"), ("grey values", "")):
         peak = python("-c", _INFERENCE.format(suffix))
-        yield Row(f"inference on 60,000 rows of 784 {kind}, 4 layers", peak, at_most=10**9, unit="bytes")
+        yield Row(f"Memory for inference on 60,000 rows of 784 {kind}, 4 layers", peak, at_most=10**9, unit="bytes")
+    lines = []
     for name, (what, _, _) in LIMITS.items():
         found = python("-m", "tests.capped", name)
-        yield Row(f"{what}: {found['largest']:,}", found["peak"], at_most=memory_limit(), unit="bytes")
+        lines.append([what, f"{found['largest']:,g}", show(found["peak"], "bytes")])
+    yield Table(["Job", "Largest that ran", "Peak memory"], lines)

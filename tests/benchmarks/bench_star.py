@@ -16,19 +16,19 @@ def step(call, x):
 def run():
     x, grey = peers.bits(32, 16), torch.rand(32, 16)
     for layers in ("XX-ZZ", "XX-ZZ-XX-ZZ"):
-        qnn, name = QNN(16, layers=layers), f"16 qubits, {layers}"
+        qnn, name = QNN(16, layers=layers), f"`QNN`, 16 inputs, {layers}"
         yield Row(name, *side_by_side(step(qnn, x), peers.lightning_step(x, layers)), LIGHTNING, at_least=2000)
         if peer := peers.tensorcircuit_step(x, layers):
-            yield Row(name, *side_by_side(step(qnn, x), peer), "TensorCircuit-NG", at_least=4)
+            yield Row(f"{name}, against a compiler", *side_by_side(step(qnn, x), peer), "TensorCircuit-NG", at_least=4)
         times = side_by_side(step(qnn, grey), peers.lightning_step(grey, layers))
-        yield Row(f"{name}, grey", *times, LIGHTNING, at_least=1000)
+        yield Row(f"{name}, grey values", *times, LIGHTNING, at_least=1000)
         times = side_by_side(step(qnn.features, x), peers.lightning_step(x, layers, features=True))
-        yield Row(f"{name}, features", *times, LIGHTNING, at_least=1000)
+        yield Row(f"{name}, `features`", *times, LIGHTNING, at_least=1000)
     for width in (16, 784):
         times = side_by_side(*(step(model, peers.bits(32, width)) for model in (QNN(width), torch.nn.Linear(width, 1))))
-        yield Row(f"{width} qubits, XX-ZZ", *times, "nn.Linear", at_most=2.5)
+        yield Row(f"`QNN`, {width} inputs, against a classical layer", *times, "`nn.Linear`", at_most=2.5)
     full, wide = (step(QNN(width), peers.bits(32, width)) for width in (784, 7840))
     times = side_by_side(full, peers.lightning_step(x, "XX-ZZ"))
-    yield Row("784 qubits, XX-ZZ", *times, f"{LIGHTNING} at 16", at_least=1000)
-    yield Row("7,840 qubits, time", *side_by_side(wide, full), "784 qubits", at_most=12)
-    yield Row("7,840 qubits, memory", peak_bytes(wide), peak_bytes(full), "784 qubits", at_most=12, unit="bytes")
+    yield Row("`QNN`, 784 inputs, XX-ZZ", *times, f"{LIGHTNING} at 16 inputs", at_least=1000)
+    yield Row("`QNN`, 7,840 inputs", *side_by_side(wide, full), "784 inputs", at_most=12)
+    yield Row("Its memory", peak_bytes(wide), peak_bytes(full), "784 inputs", at_most=12, unit="bytes")

@@ -6,7 +6,7 @@ import pennylane as qp
 
 from pl_negsym.engines.limits import SizeError
 from tests.benchmarks import circuits, peers, steps
-from tests.benchmarks.harness import Row, seconds
+from tests.benchmarks.harness import Row, Table, seconds, show
 
 PATIENCE = 40  # seconds for TensorCircuit-NG to compile one circuit and run it
 
@@ -19,25 +19,28 @@ def time_tensorcircuit(family, n):
     return first_and_later(peers.tensorcircuit_light_cone_step(family, n, 32))
 
 
-def against_tensorcircuit(name, family, n, first, later):
+def tensorcircuit_cell(family, n):
+    if not peers.HAS_TENSORCIRCUIT or n < 64:
+        return ""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         try:
             compiling, compiled = pool.apply_async(time_tensorcircuit, (family, n)).get(PATIENCE)
         except multiprocessing.TimeoutError:
-            yield Row(f"{name}, first call; TensorCircuit-NG did not finish in {PATIENCE} s", first)
-            return
-    yield Row(name, later, compiled, "TensorCircuit-NG")
-    yield Row(f"{name}, first call", first, compiling, "TensorCircuit-NG, compiling")
+            return "Did not finish"
+    return f"{show(compiled)}, after {show(compiling)}"
 
 
 def run():
+    lines = []
     for family, n in circuits.WIDE:
-        name = f"{family.__name__}, {n} wires"
+        title = circuits.TITLES[family]
         try:
             first, later = first_and_later(steps.qnode_step(family, n, 32, qp.device("negsym.qubit")))
         except SizeError:
-            yield f"| {name} | refused | | | at least 1x MISSED |"
+            lines.append([title, str(n), "Refused", "", "", ""])
             continue
-        yield Row(name, later, steps.lightning_seconds(family, 16, 32), "lightning.qubit at 16", at_least=1)
-        if peers.HAS_TENSORCIRCUIT and n >= 64:
-            yield from against_tensorcircuit(name, family, n, first, later)
+        lightning = steps.lightning_seconds(family, 16, 32)
+        yield Row(f"{title}, {n} wires", later, lightning, "lightning.qubit at 16 wires", at_least=1)
+        lines.append([title, str(n), show(later), show(first), show(lightning), tensorcircuit_cell(family, n)])
+    header = ["Circuit", "Wires", "A step", "The first call", "lightning.qubit at 16 wires", "TensorCircuit-NG"]
+    yield Table(header, lines)

@@ -209,3 +209,23 @@ WIDE = [
     (ttn, 256), (mera_last_wire, 256), (mera_top_wire, 32), (mera_top_wire, 256), (qcnn, 32), (qcnn, 64),
     (three_basic_entangler_layers, 64), (two_strongly_entangling_layers, 64),
 ]  # fmt: skip
+
+TITLES = {
+    strongly_entangling: "`StronglyEntanglingLayers`",
+    basic_entangler: "`BasicEntanglerLayers`",
+    two_design: "`SimplifiedTwoDesign`",
+    random_layers: "`RandomLayers`",
+    iqp: "`IQPEmbedding`",
+    amplitude: "`AmplitudeEmbedding`",
+    qaoa: "`QAOAEmbedding`",
+    reuploading: "Re-uploading",
+    fidelity_kernel: "A fidelity kernel",
+    qcnn: "A QCNN, gate by gate",
+    ring: "A ring, gate by gate",
+    ising_with_reuploading: "An Ising ring, gate by gate",
+    ttn: "`TTN`",
+    mera_last_wire: "`MERA`'s last wire",
+    mera_top_wire: "`MERA`'s top wire",
+    three_basic_entangler_layers: "Three `BasicEntanglerLayers`",
+    two_strongly_entangling_layers: "Two `StronglyEntanglingLayers`",
+}

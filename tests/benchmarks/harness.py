@@ -1,4 +1,4 @@
-"""Timing and reporting. Each `bench_NAME.py` beside this file has a generator `run()` of `Row`s."""
+"""Timing and reporting. Each `bench_NAME.py` beside this file has a generator `run()` of `Row`s and `Table`s."""
 
 import statistics
 import time
@@ -38,12 +38,31 @@ def peak_bytes(function):
     return peak
 
 
-def _show(value, unit):
+def show(value, unit="s"):
+    """A time or a size, to about three digits."""
     if unit == "bytes":
-        return f"{value / 2**20:,.2f} MiB"
-    if unit != "s":
-        return f"{value:.4g} {unit}"
+        return f"{value / 2**20:,.1f} MiB" if value < 2**30 else f"{value / 2**30:.1f} GiB"
     return f"{value * 1e3:,.3g} ms" if value < 0.9995 else f"{value:,.2f} s"
+
+
+def show_ratio(times):
+    """Two digits, since timings on a shared machine have no more."""
+    return f"{float(f'{times:.2g}'):,g}"
+
+
+def _line(cells):
+    return f"| {' | '.join(cells)} |"
+
+
+@dataclass
+class Table:
+    """A Markdown table, for results that do not fit `Row`'s columns."""
+
+    header: list[str]
+    lines: list[list[str]]
+
+    def __str__(self):
+        return "\n".join(map(_line, [self.header, ["---"] * len(self.header), *self.lines]))
 
 
 @dataclass
@@ -59,21 +78,29 @@ class Row:
     unit: str = "s"
 
     @property
-    def missed(self):
-        if self.at_least is not None:
-            return self.peer / self.ours < self.at_least
-        return self.at_most is not None and self.ours / (self.peer or 1) > self.at_most
+    def cells(self):
+        ours = show(self.ours, self.unit)
+        if self.peer is None:
+            return [self.name, ours, "", ""]
+        if self.ours <= self.peer:
+            ratio = f"{show_ratio(self.peer / self.ours)}x faster"
+        else:
+            ratio = f"{show_ratio(self.ours / self.peer)}x the cost"
+        return [self.name, ours, f"{self.peer_name}, {show(self.peer, self.unit)}", ratio]
+
+    @property
+    def missed_target(self):
+        """The target in words, if this row misses it."""
+        if self.at_least is not None and self.peer / self.ours < self.at_least:
+            return f"at least {self.at_least:,}x faster"
+        if self.at_most is None or self.ours / (self.peer or 1) <= self.at_most:
+            return None
+        return f"at most {self.at_most}x the cost" if self.peer else f"at most {show(self.at_most, self.unit)}"
 
     def __str__(self):
-        against = ratio = target = ""
-        if self.peer is not None:
-            against = f"{self.peer_name}: {_show(self.peer, self.unit)}"
-            times = self.peer / self.ours if self.at_most is None else self.ours / self.peer
-            ratio = f"{times:,.0f}x" if times >= 100 else f"{times:.3g}x"
-            ratio += " faster" if self.at_most is None else " the cost"
-        if self.at_least is not None:
-            target = f"at least {self.at_least:,}x"
-        elif self.at_most not in (None, float("inf")):
-            target = f"at most {self.at_most}x" if self.peer else f"at most {_show(self.at_most, self.unit)}"
-        cells = [self.name, _show(self.ours, self.unit), against, ratio, target + " MISSED" * self.missed]
-        return f"| {' | '.join(cells)} |"
+        line = _line(self.cells)
+        return f"{line} MISSED: {self.missed_target}" if self.missed_target else line
+
+
+def table_of(rows):
+    return Table(["What", "Ours", "Against", "Ratio"], [row.cells for row in rows])
