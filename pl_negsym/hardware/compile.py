@@ -1,4 +1,8 @@
-"""Fitting a circuit on few qubits. Routing, and the device's own gates, are left to Qiskit's transpiler."""
+"""Fitting a circuit on few qubits. Routing, and the device's own gates, are left to Qiskit's transpiler.
+
+A *wire* belongs to the circuit and a *qubit* to the device; one qubit may serve several wires in turn. In a *star*,
+such as a QNN's circuit, every two-qubit gate joins one wire, the *hub*, to one of the others, the *leaves*.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -16,11 +20,15 @@ Setting = tuple[tuple[int, str], ...]
 
 
 class Measure(NamedTuple):
+    """Measure a qubit in Z, and store the outcome in a classical bit."""
+
     qubit: int
     bit: int
 
 
 class Reset(NamedTuple):
+    """Put a qubit back in |0>."""
+
     qubit: int
 
 
@@ -31,17 +39,18 @@ class Compiled(NamedTuple):
     operations: list[Gate | Measure | Reset]
 
 
-def _on_qubits(gate: Gate, qubit_of: dict[int, int]) -> Gate:
+def on_qubits(gate: Gate, qubit_of: dict[int, int]) -> Gate:
+    """A gate, moved from its wires to their qubits."""
     return gate._replace(wires=tuple(qubit_of[wire] for wire in gate.wires))
 
 
-def _reusing_qubits(own_gates: Sequence[Gate], wires: Sequence[int], bit_of: dict[int, int]) -> Compiled:
+def _reusing_qubits(circuit_gates: Sequence[Gate], wires: Sequence[int], bit_of: dict[int, int]) -> Compiled:
     """Measure each wire after its last gate, and give its qubit to the next wire that starts."""
     operations: list[Gate | Measure | Reset] = []
     qubit_of: dict[int, int] = {}
     free: deque[int] = deque()
 
-    def start(wire: int) -> None:
+    def assign_qubit(wire: int) -> None:
         if wire in qubit_of:
             return
         if free:
@@ -50,39 +59,43 @@ def _reusing_qubits(own_gates: Sequence[Gate], wires: Sequence[int], bit_of: dic
         else:
             qubit_of[wire] = len(qubit_of)
 
-    footprints = [dict(zip(gate.wires, gate.kind.bases, strict=True)) for gate in own_gates]
-    for stage in reuse.stages(footprints, wires):
+    bases_of_gates = [dict(zip(gate.wires, gate.kind.bases, strict=True)) for gate in circuit_gates]
+    for stage in reuse.stages(bases_of_gates, wires):
         for number in stage.gates:
-            for wire in own_gates[number].wires:
-                start(wire)
-            operations.append(_on_qubits(own_gates[number], qubit_of))
-        start(stage.finished)
-        free.append(qubit_of.pop(stage.finished))
+            for wire in circuit_gates[number].wires:
+                assign_qubit(wire)
+            operations.append(on_qubits(circuit_gates[number], qubit_of))
+        assign_qubit(stage.finished)
+        qubit = qubit_of.pop(stage.finished)
+        free.append(qubit)
         if stage.finished in bit_of:
-            operations.append(Measure(free[-1], bit_of[stage.finished]))
-    return Compiled(len(free), operations)
+            operations.append(Measure(qubit, bit_of[stage.finished]))
+    return Compiled(len(free), operations)  # by now every qubit is free
 
 
-def _measured_at_the_end(own_gates: Sequence[Gate], qubit_of: dict[int, int], bit_of: dict[int, int]) -> Compiled:
-    return Compiled(len(qubit_of), [*own_gates, *(Measure(qubit_of[wire], bit) for wire, bit in bit_of.items())])
+def _measured_at_the_end(circuit_gates: Sequence[Gate], qubit_of: dict[int, int], bit_of: dict[int, int]) -> Compiled:
+    measurements = [Measure(qubit_of[wire], bit) for wire, bit in bit_of.items()]
+    return Compiled(len(qubit_of), [*circuit_gates, *measurements])
 
 
-def _trading_places(own_gates: Sequence[Gate], qubit_of: dict[int, int]) -> Iterator[Gate]:
-    """The hub's gates with one leaf, in which the two also swap their qubits. `qubit_of` follows that.
+def _trading_places(circuit_gates: Sequence[Gate], qubit_of: dict[int, int]) -> Iterator[Gate]:
+    """The hub's gates with one leaf, in which the two also swap their qubits. `qubit_of` is updated to match.
 
     A SWAP is three CNOTs. Where it follows a CNOT, two cancel, so a ZZ gate with its SWAP takes three and not five.
     """
     parts = []
-    for gate in own_gates:
+    for gate in circuit_gates:
         is_kept = len(gate.wires) == 1 or gate.kind in (gates.CNOT, gates.CZ)
         parts += [gate] if is_kept else as_cnots_and_rotations(gate)
     last = max(number for number, gate in enumerate(parts) if len(gate.wires) == 2)
     first, second = parts[last].wires
     swap = [Gate(gates.CNOT, pair) for pair in ((first, second), (second, first), (first, second))]
-    until_swapped = [*parts[:last], *swap[1:]] if parts[last] == swap[0] else [*parts[: last + 1], *swap]
-    yield from (_on_qubits(gate, qubit_of) for gate in until_swapped)
+    until_swapped = [*parts[: last + 1], *swap]
+    if parts[last] == swap[0]:
+        del until_swapped[last : last + 2]  # two equal CNOTs in a row
+    yield from (on_qubits(gate, qubit_of) for gate in until_swapped)
     qubit_of[first], qubit_of[second] = qubit_of[second], qubit_of[first]
-    yield from (_on_qubits(gate, qubit_of) for gate in parts[last + 1 :])
+    yield from (on_qubits(gate, qubit_of) for gate in parts[last + 1 :])
 
 
 def _walking_the_hub(star: Layers, bit_of: dict[int, int]) -> Compiled:
@@ -91,32 +104,34 @@ def _walking_the_hub(star: Layers, bit_of: dict[int, int]) -> Compiled:
     It starts between the first two leaves, and swaps with all but the two at the ends.
     """
     hub, *leaves = star.wires
-    qubit_of = {wire: qubit for qubit, wire in enumerate([leaves[0], hub, *leaves[1:]])}
+    line = [leaves[0], hub, *leaves[1:]]
+    qubit_of = {wire: qubit for qubit, wire in enumerate(line)}
     opening, *layers = star.stages
-    placed = [_on_qubits(gate, qubit_of) for wire in star.wires for gate in opening[wire]]
+    placed = [on_qubits(gate, qubit_of) for wire in star.wires for gate in opening[wire]]
     for layer in layers:
         for leaf in leaves:
             if leaf in (leaves[0], leaves[-1]):
-                placed += [_on_qubits(gate, qubit_of) for gate in layer[leaf]]
+                placed += [on_qubits(gate, qubit_of) for gate in layer[leaf]]
             else:
                 placed += _trading_places(layer[leaf], qubit_of)
-        placed += [_on_qubits(gate, qubit_of) for gate in layer[hub]]
+        placed += [on_qubits(gate, qubit_of) for gate in layer[hub]]
         leaves.reverse()
     return _measured_at_the_end(placed, qubit_of, bit_of)
 
 
-def _as_full_star(own_gates: Sequence[Gate], wires: Sequence[int]) -> Layers | None:
+def _as_full_star(circuit_gates: Sequence[Gate], wires: Sequence[int]) -> Layers | None:
     """The gates as a star whose hub meets every leaf in every layer, if they are one."""
     try:
-        star = read_star(own_gates, wires)
+        star = read_star(circuit_gates, wires)
     except Unsupported:
         return None
     is_full = all(layer[leaf] for layer in star.stages[1:] for leaf in star.wires[1:])
-    return star if is_full and any(len(gate.wires) == 2 for gate in own_gates) else None
+    is_entangling = any(len(gate.wires) == 2 for gate in circuit_gates)
+    return star if is_full and is_entangling else None
 
 
 def compile_circuit(circuit: Circuit, setting: Setting, *, can_reset: bool, neighbours: int | None) -> Compiled:
-    """Operations whose bits have the distribution that the circuit gives in this setting.
+    """Fit a circuit on few qubits, so that its measured bits keep the distribution that they have in this setting.
 
     Args:
         circuit: Its gates must be those of the gate table.
@@ -129,12 +144,15 @@ def compile_circuit(circuit: Circuit, setting: Setting, *, can_reset: bool, neig
             raise ValueError(f"A device runs only gates, and this circuit has {gate.kind.name}. Take it out.")
     bit_of = {wire: bit for bit, (wire, _) in enumerate(setting)}
     in_z = dict.fromkeys(bit_of, "Z")
-    own_gates = needed_gates([*circuit.gates, *turns_to_z(dict(setting))], in_z)
-    wires = wires_in(own_gates, in_z)
-    if can_reset and (reused := _reusing_qubits(own_gates, wires, bit_of)).n_qubits < len(wires):
-        return reused
-    is_too_dense = neighbours is not None and len(wires) - 1 > max(neighbours, 2)
-    if is_too_dense and (star := _as_full_star(own_gates, wires)):
+    circuit_gates = needed_gates([*circuit.gates, *turns_to_z(dict(setting))], in_z)
+    wires = wires_in(circuit_gates, in_z)
+    if can_reset:
+        reused = _reusing_qubits(circuit_gates, wires, bit_of)
+        if reused.n_qubits < len(wires):
+            return reused
+    n_leaves = len(wires) - 1
+    is_too_dense = neighbours is not None and n_leaves > max(neighbours, 2)  # a star of two leaves is a line already
+    if is_too_dense and (star := _as_full_star(circuit_gates, wires)):
         return _walking_the_hub(star, bit_of)
     qubit_of = {wire: qubit for qubit, wire in enumerate(wires)}
-    return _measured_at_the_end([_on_qubits(gate, qubit_of) for gate in own_gates], qubit_of, bit_of)
+    return _measured_at_the_end([on_qubits(gate, qubit_of) for gate in circuit_gates], qubit_of, bit_of)

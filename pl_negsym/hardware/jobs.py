@@ -1,11 +1,14 @@
-"""Sending circuits to a Qiskit backend, in as few jobs as its service allows."""
+"""Sending circuits to a Qiskit backend, in as few jobs as its service allows.
+
+A call is a list of `Request`s. They are cut into `Piece`s that fill one job after another, and the pieces of a job that
+share a circuit go to Qiskit as one `Pub` ("primitive unified bloc").
+"""
 
 import contextlib
 import hashlib
-import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +20,14 @@ from pl_negsym.hardware.executable import Executable, import_qiskit
 from pl_negsym.hardware.usage import Usage, total
 from pl_negsym.randomness import draw_seed
 
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+    from qiskit.primitives import BasePrimitiveJob, BaseSamplerV2, PrimitiveResult
+    from qiskit.providers import BackendV2
+
+# Turns the bits (sets, shots, bits) of some sets of angles into what is wanted of each set.
+Statistic = Callable[[NDArray[np.bool_]], NDArray]
+
 # IBM's limits on a job, from the guides "Job limits" and "Maximum execution time".
 MOST_SHOTS = 10_000_000
 MOST_INSTRUCTIONS = 26_800_000  # of its control system, on one qubit
@@ -26,6 +37,8 @@ _OTHER_INSTRUCTIONS = 5  # for any other gate, as for its two-qubit ones
 _INITIAL_INSTRUCTIONS = 50  # for each circuit
 
 _BYTES_FOR_EACH_BIT = 4  # while a job's bits are unpacked and turned into estimates
+_BYTES_FOR_EACH_ANGLE = 8  # float64
+_ROUNDING = 1e-9  # of shares of a limit; it must not cut a job that is exactly full
 
 
 class JobError(RuntimeError):
@@ -36,14 +49,14 @@ class JobError(RuntimeError):
         finished: The Qiskit results of the call's earlier jobs.
     """
 
-    def __init__(self, message: str, job_id: str | None = None, finished: Sequence[Any] = ()) -> None:
+    def __init__(self, message: str, job_id: str | None = None, finished: Sequence["PrimitiveResult"] = ()) -> None:
         super().__init__(message)
         self.job_id = job_id
         self.finished = list(finished)
 
 
 class Request(NamedTuple):
-    """One executable at `size` sets of angles.
+    """One executable, to be run at `size` sets of angles.
 
     Attributes:
         angles: Gives some of those sets (sets, parameters), by their numbers. A gradient's would not all fit in memory.
@@ -54,11 +67,16 @@ class Request(NamedTuple):
     shots: int
     size: int
     angles: Callable[[range], NDArray]
-    statistic: Callable[[NDArray[np.bool_]], NDArray]
+    statistic: Statistic
 
 
 class Piece(NamedTuple):
-    """Some sets of angles of the request with this number."""
+    """The part of a request that goes in one job.
+
+    Attributes:
+        number: The index of the request among those of the call.
+        sets: Which of its sets of angles.
+    """
 
     number: int
     request: Request
@@ -66,73 +84,106 @@ class Piece(NamedTuple):
 
 
 class Pub(NamedTuple):
-    """What Qiskit's `SamplerV2` takes: a circuit, and values (sets, parameters) in the order of its `parameters`."""
+    """A parametrised circuit with values for its parameters, as Qiskit's `SamplerV2` takes it.
 
-    circuit: Any
+    Attributes:
+        circuit: The Qiskit circuit.
+        values: An array (sets, parameters), whose columns are in the order of `circuit.parameters`.
+    """
+
+    circuit: "QuantumCircuit"
     values: NDArray
 
 
-def _runs(job: Sequence[Piece]) -> list[list[Piece]]:
-    """The pieces that share a `Pub`."""
-    alike: dict[tuple[Executable, int], list[Piece]] = {}
-    for piece in job:
-        alike.setdefault((piece.request.executable, piece.request.shots), []).append(piece)
-    return list(alike.values())
+def _n_circuits(pieces: Sequence[Piece]) -> int:
+    return sum(len(piece.sets) for piece in pieces)
 
 
-def _pub(run: Sequence[Piece]) -> Pub:
-    circuit = run[0].request.executable.circuit
-    count = sum(len(piece.sets) for piece in run)
-    n_bytes = count * (8 * circuit.num_parameters + _BYTES_FOR_EACH_BIT * run[0].request.shots * circuit.num_clbits)
-    require_memory(n_bytes, f"A job of {count:,} circuits", "Send fewer rows or shots at once.")
-    return Pub(circuit, np.concatenate([piece.request.angles(piece.sets) for piece in run]))
+def _grouped_by_pub(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """The pieces in groups that have the same circuit and shots, and so can share a `Pub`."""
+    groups: dict[tuple[Executable, int], list[Piece]] = {}
+    for piece in pieces:
+        key = (piece.request.executable, piece.request.shots)
+        groups.setdefault(key, []).append(piece)
+    return list(groups.values())
 
 
-def is_qiskit_backend(device: Any) -> bool:
-    return any(kind.__name__ == "BackendV2" and kind.__module__.startswith("qiskit.") for kind in type(device).__mro__)
+def _pub(group: Sequence[Piece]) -> Pub:
+    request = group[0].request
+    circuit = request.executable.circuit
+    count = _n_circuits(group)
+    angle_bytes = _BYTES_FOR_EACH_ANGLE * circuit.num_parameters
+    result_bytes = _BYTES_FOR_EACH_BIT * request.shots * circuit.num_clbits
+    require_memory(
+        count * (angle_bytes + result_bytes), f"A job of {count:,} circuits", "Send fewer rows or shots at once."
+    )
+    return Pub(circuit, np.concatenate([piece.request.angles(piece.sets) for piece in group]))
 
 
-def is_ibm_service(backend: Any) -> bool:
-    return any(kind.__name__ == "IBMBackend" for kind in type(backend).__mro__)
+def _control_instructions(executable: Executable) -> int:
+    """How many instructions of IBM's control system one circuit takes, on its busiest qubit."""
+    on_each_qubit = [
+        sum(count * _INSTRUCTIONS.get(name, _OTHER_INSTRUCTIONS) for name, count in counts.items())
+        for counts in executable.operations_on.values()
+    ]
+    return _INITIAL_INSTRUCTIONS + max(on_each_qubit)
+
+
+def _has_base_class(value: object, name: str, package: str = "") -> bool:
+    """`isinstance` by the name of a class, so that its package need not be imported or even installed."""
+    return any(cls.__name__ == name and cls.__module__.startswith(package) for cls in type(value).__mro__)
+
+
+def is_qiskit_backend(device: object) -> bool:
+    """Whether this is a Qiskit backend, real or simulated."""
+    return _has_base_class(device, "BackendV2", package="qiskit.")
+
+
+def is_ibm_service(backend: object) -> bool:
+    """Whether this is one of IBM's real devices."""
+    return _has_base_class(backend, "IBMBackend")
 
 
 class Service:
-    """A Qiskit backend, or `None` for a rehearsal on no device in particular.
+    """Runs requests on a Qiskit backend, and keeps the jobs of a call that fails so that they are not paid for twice.
+
+    Args:
+        backend: The Qiskit backend, or `None` for a rehearsal on no device in particular.
 
     Attributes:
         device: What circuits are compiled for: the backend's calibration as it was at the start, or else the backend.
     """
 
-    def __init__(self, backend: Any) -> None:
-        self.backend = self.device = backend
+    def __init__(self, backend: "BackendV2 | None") -> None:
+        self.backend: BackendV2 = backend
+        self.device: Calibration | BackendV2 | None = backend
         if backend is not None:
             with contextlib.suppress(ValueError):
                 self.device = read_calibration(backend)
-        configuration = backend.configuration() if hasattr(backend, "configuration") else None
-        self._pause = getattr(configuration, "default_rep_delay", None) or 0.0
+        configuration = backend.configuration() if backend is not None and hasattr(backend, "configuration") else None
+        self._seconds_between_shots = getattr(configuration, "default_rep_delay", None) or 0.0
         self._unclaimed: dict[Hashable, _Sent] = {}  # jobs of calls that did not end, by what they hold
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_unclaimed": {}}
 
+    def _device_seconds(self, executable: Executable, shots: int) -> float:
+        return shots * ((executable.duration or 0.0) + self._seconds_between_shots)
+
     def _shares_of_limits(self, request: Request) -> NDArray:
-        """How much of each limit on a job one set of angles takes."""
-        executable = request.executable
-        instructions = _INITIAL_INSTRUCTIONS + max(
-            sum(count * _INSTRUCTIONS.get(name, _OTHER_INSTRUCTIONS) for name, count in counts.items())
-            for counts in executable.operations_on.values()
-        )
-        seconds = request.shots * ((executable.duration or 0.0) + self._pause)
+        """The share that one set of angles takes of each limit on a job: shots, instructions, time and circuits."""
+        instructions = _control_instructions(request.executable)
+        seconds = self._device_seconds(request.executable, request.shots)
         most_circuits = getattr(self.backend, "max_circuits", None) or np.inf
         return np.array(
             [request.shots / MOST_SHOTS, instructions / MOST_INSTRUCTIONS, seconds / MOST_SECONDS, 1 / most_circuits]
         )
 
     def jobs_for(self, requests: Sequence[Request]) -> list[list[Piece]]:
-        """The requests in order, cut only where a job is full."""
+        """Pack the requests into jobs, in order. A request is cut only where a job is full."""
         jobs: list[list[Piece]] = [[]]
-        whole = np.full(4, 1 + 1e-9)  # rounding must not cut a job that is exactly full
-        room = whole
+        whole = np.full(4, 1 + _ROUNDING)
+        room = whole  # the share of each limit that is left in the last job
         for number, request in enumerate(requests):
             shares = self._shares_of_limits(request)
             if (shares > whole).any():
@@ -140,9 +191,11 @@ class Service:
                     f"One circuit of {request.shots:,} shots is past the limits on a job: {MOST_SHOTS:,} shots, "
                     f"{MOST_INSTRUCTIONS:,} instructions on a qubit and {MOST_SECONDS // 3600} hours. Take fewer shots."
                 )
+            is_limited = shares > 0
             done = 0
             while done < request.size:
-                count = min(request.size - done, int((room[shares > 0] / shares[shares > 0]).min()))
+                sets_that_fit = int((room[is_limited] / shares[is_limited]).min())
+                count = min(request.size - done, sets_that_fit)
                 if count:
                     jobs[-1].append(Piece(number, request, range(done, done + count)))
                     room = room - count * shares
@@ -153,62 +206,75 @@ class Service:
         return [job for job in jobs if job]
 
     def usage_of(self, job: Sequence[Piece]) -> Usage:
-        parts: list[Usage] = []
-        for _, request, sets in job:
-            executable = request.executable
-            shots = len(sets) * request.shots
-            seconds = shots * ((executable.duration or 0.0) + self._pause)
-            sizes = len(executable.operations_on), executable.circuit.num_nonlocal_gates(), executable.depth
-            parts.append(Usage(len(sets), shots, int(not parts), *sizes, executable.duration, seconds))
+        """What one job takes of the device."""
+        parts = [Usage(jobs=1, duration=0.0)]  # the job itself, which takes no time
+        for piece in job:
+            executable = piece.request.executable
+            shots = len(piece.sets) * piece.request.shots
+            usage = Usage(
+                circuits=len(piece.sets),
+                shots=shots,
+                qubits=len(executable.operations_on),
+                two_qubit_gates=executable.circuit.num_nonlocal_gates(),
+                depth=executable.depth,
+                duration=executable.duration,
+                device_seconds=self._device_seconds(executable, shots),
+            )
+            parts.append(usage)
         return total(parts)
 
-    def _sampler(self, job: Sequence[Piece]) -> Any:
+    def _sampler(self, job: Sequence[Piece]) -> "BaseSamplerV2":
         if is_ibm_service(self.backend):
             # These are off unless asked for, but a default can change, and each would alter what is run and billed.
-            plain = {"dynamical_decoupling": {"enable": False}}
-            plain["twirling"] = {"enable_gates": False, "enable_measure": False}
-            return import_qiskit("qiskit_ibm_runtime").SamplerV2(self.backend, plain)
-        # IBM's sampler would copy a fake device, and build its noise model anew, for each job.
-        options: dict[str, Any] = {"seed_simulator": self._seed()}
-        if self._fake_would_refuse(job):
-            options["run_options"] = {
-                "noise_model": import_qiskit("qiskit_aer.noise").NoiseModel.from_backend(self.backend)
+            no_mitigation = {
+                "dynamical_decoupling": {"enable": False},
+                "twirling": {"enable_gates": False, "enable_measure": False},
             }
+            return import_qiskit("qiskit_ibm_runtime").SamplerV2(self.backend, no_mitigation)
+        # IBM's sampler would copy a fake device, and build its noise model anew, for each job.
+        options: dict[str, object] = {"seed_simulator": self._seed()}
+        if self._fake_would_refuse(job):
+            noise_model = import_qiskit("qiskit_aer.noise").NoiseModel.from_backend(self.backend)
+            options["run_options"] = {"noise_model": noise_model}
         return import_qiskit("qiskit.primitives").BackendSamplerV2(backend=self.backend, options=options)
 
     def _fake_would_refuse(self, job: Sequence[Piece]) -> bool:
         """IBM's fakes raise where a qubit with an impossible T2 waits. Aer's own model of them shortens that T2."""
-        if not any(kind.__name__ == "FakeBackendV2" for kind in type(self.backend).__mro__):
+        if not _has_base_class(self.backend, "FakeBackendV2"):
             return False
         used = {qubit for piece in job for qubit in piece.request.executable.operations_on}
         return isinstance(self.device, Calibration) and any(self.device.qubits[qubit].is_impossible for qubit in used)
 
     def _seed(self) -> int:
         """A simulator follows `torch.manual_seed`, unless it has a seed of its own."""
-        own = getattr(self.backend.options, "seed_simulator", None)
-        return draw_seed() if own is None else own
+        seed = getattr(self.backend.options, "seed_simulator", None)
+        return draw_seed() if seed is None else seed
 
     def _send(self, job: Sequence[Piece], number: int) -> "_Sent":
         """Send a job, unless a call that did not end has sent the same one."""
-        pubs = [(*_pub(run), run[0].request.shots) for run in _runs(job)]
+        pubs = [(*_pub(group), group[0].request.shots) for group in _grouped_by_pub(job)]
         contents = [(id(circuit), hashlib.sha256(values.tobytes()).digest(), shots) for circuit, values, shots in pubs]
         key = (number, *contents)
-        return self._unclaimed.pop(key, None) or _Sent(self._sampler(job).run(pubs), key, [pub[0] for pub in pubs])
+        if key in self._unclaimed:
+            return self._unclaimed.pop(key)
+        circuits = [circuit for circuit, _, _ in pubs]
+        return _Sent(self._sampler(job).run(pubs), key, circuits)
 
-    def _results(self, jobs: Sequence[Sequence[Piece]]) -> list[Any]:
-        """Jobs go one after another, so that none is billed after one has failed."""
+    def _results(self, jobs: Sequence[Sequence[Piece]]) -> list["PrimitiveResult"]:
+        """Send the jobs and wait for their results, one after another, so that none is billed after one has failed."""
         sent: list[_Sent] = []
         results = []
         try:
-            with tqdm(total=sum(len(piece.sets) for job in jobs for piece in job), unit="circuit", leave=False) as bar:
+            with tqdm(total=sum(map(_n_circuits, jobs)), unit="circuit", leave=False) as bar:
                 for number, job in enumerate(jobs, 1):
                     sent.append(self._send(job, number))
                     bar.set_description(f"{self.backend.name}, job {number} of {len(jobs)} ({sent[-1].job.job_id()})")
                     results.append(sent[-1].result())
-                    bar.update(sum(len(piece.sets) for piece in job))
+                    bar.update(_n_circuits(job))
         except BaseException as error:
-            self._unclaimed |= {own.key: own for own in sent if not own.has_failed()}
-            if isinstance(error, SizeError | ImportError) or not isinstance(error, Exception):
+            self._unclaimed |= {taken.key: taken for taken in sent if not taken.has_failed()}
+            is_interrupt = not isinstance(error, Exception)
+            if is_interrupt or isinstance(error, SizeError | ImportError):
                 raise
             job_id = sent[-1].job.job_id() if len(sent) > len(results) else None
             raise JobError(
@@ -221,16 +287,18 @@ class Service:
         return results
 
     def run(self, requests: Sequence[Request]) -> list[NDArray]:
-        """Each request's statistic (sets, ...)."""
+        """Run the requests on the backend, and return the statistic (sets, ...) of each."""
         jobs = self.jobs_for(requests)
         parts: list[list[NDArray]] = [[] for _ in requests]
         for job, results in zip(jobs, self._results(jobs), strict=True):
-            for run, result in zip(_runs(job), results, strict=True):
+            for group, result in zip(_grouped_by_pub(job), results, strict=True):
                 bits = result.join_data().to_bool_array(order="little")
-                ends = itertools.accumulate(len(piece.sets) for piece in run)
-                for piece, own in zip(run, np.split(bits, list(ends)), strict=False):
-                    parts[piece.number].append(piece.request.statistic(own))
-        return [np.concatenate(own) for own in parts]
+                start = 0
+                for piece in group:
+                    end = start + len(piece.sets)
+                    parts[piece.number].append(piece.request.statistic(bits[start:end]))
+                    start = end
+        return [np.concatenate(of_request) for of_request in parts]
 
 
 @dataclass
@@ -238,16 +306,18 @@ class _Sent:
     """A job that the service has taken.
 
     Attributes:
-        key: What it holds.
-        circuits: They are kept alive, since their ids are in the key.
+        job: Qiskit's handle for it.
+        key: Equal for jobs with the same contents, and the same place in their call.
+        circuits: Its circuits. They are kept alive, since their ids are in the key.
     """
 
-    job: Any
+    job: "BasePrimitiveJob"
     key: Hashable
-    circuits: list[Any]
-    _result: Any = None
+    circuits: list["QuantumCircuit"]
+    _result: "PrimitiveResult | None" = None
 
-    def result(self) -> Any:
+    def result(self) -> "PrimitiveResult":
+        """Wait for the results, and keep them."""
         if self._result is None:
             self._result = self.job.result()
         return self._result
@@ -271,17 +341,22 @@ class Rehearsal(Service):
         self.jobs: list[list[Piece]] = []
 
     def run(self, requests: Sequence[Request]) -> list[NDArray]:
+        """Note the requests' jobs, and return each request's statistic for bits that are all 0."""
         self.jobs += self.jobs_for(requests)
         results = []
         for request in requests:
-            one = request.statistic(np.zeros((1, request.shots, request.executable.circuit.num_clbits), bool))
-            results.append(np.broadcast_to(one, (request.size, *one.shape[1:])).copy())
+            zeros = np.zeros((1, request.shots, request.executable.circuit.num_clbits), bool)
+            one_set = request.statistic(zeros)
+            results.append(np.broadcast_to(one_set, (request.size, *one_set.shape[1:])).copy())
         return results
 
     @property
     def usage(self) -> Usage:
+        """What the jobs so far would take of the device."""
         return total([self.usage_of(job) for job in self.jobs])
 
     @property
     def pubs(self) -> list[Pub]:
-        return [_pub(run) for run in _runs([piece for job in self.jobs for piece in job])]
+        """The circuits so far, each with all the values that it was asked for, however many jobs those would fill."""
+        pieces = [piece for job in self.jobs for piece in job]
+        return [_pub(group) for group in _grouped_by_pub(pieces)]

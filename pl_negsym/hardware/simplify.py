@@ -1,4 +1,4 @@
-"""Dropping the gates that do nothing."""
+"""Dropping the gates, and the parts of gates, that cannot change what is measured."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,23 +17,31 @@ def _eigenvalue(state: NDArray | None, basis: str | None) -> int | None:
     """+1 or -1, if a wire is known to be in an eigenstate of this Pauli."""
     if state is None or basis is None:
         return None
-    return next((sign for sign in (1, -1) if abs(LETTERS[basis] @ state - sign * state).max() < _ROUNDING), None)
+    image = LETTERS[basis] @ state
+    for sign in (1, -1):
+        if abs(image - sign * state).max() < _ROUNDING:
+            return sign
+    return None
 
 
-def _without_wire(gate: Gate, place: int, eigenvalue: int) -> Gate:
-    """What a gate does to its other wires, when its Pauli on the one at `place` has this value."""
+def _without_wire(gate: Gate, index: int, eigenvalue: int) -> Gate:
+    """What a gate does to its other wires, when its Pauli on the one at `index` has this value."""
     assert isinstance(gate.kind, PauliGate)
-    terms = [
-        (word[:place] + word[place + 1 :], coefficient if word[place] == "I" else eigenvalue * coefficient)
-        for word, coefficient in gate.kind.terms
-    ]
+    terms = []
+    for word, coefficient in gate.kind.terms:
+        if word[index] != "I":
+            coefficient = eigenvalue * coefficient
+        terms.append((word[:index] + word[index + 1 :], coefficient))
     if gate.kind.takes_angle:  # its terms commute, so equal ones add up
         totals: dict[str, float] = defaultdict(float)
         for word, coefficient in terms:
             totals[word] += coefficient
-        terms = [(word, total) for word, total in totals.items() if total] or [("I" * (len(gate.wires) - 1), 0.0)]
+        terms = [(word, total) for word, total in totals.items() if total]
+        if not terms:
+            identity = "I" * (len(gate.wires) - 1)
+            terms = [(identity, 0.0)]
     kind = pauli_gate(tuple(terms), gate.kind.takes_angle)
-    return gate._replace(kind=kind, wires=gate.wires[:place] + gate.wires[place + 1 :])
+    return gate._replace(kind=kind, wires=gate.wires[:index] + gate.wires[index + 1 :])
 
 
 def _given_known_states(gates: Sequence[Gate]) -> Iterator[Gate]:
@@ -41,19 +49,23 @@ def _given_known_states(gates: Sequence[Gate]) -> Iterator[Gate]:
 
     A QNN's hub starts in an eigenstate of X. So each gate of a first XX layer is only an RX on its data qubit.
     """
+    # The state of each wire, while only fixed one-qubit gates have changed it. After any other it is `None`.
     states: dict[int, NDArray | None] = defaultdict(lambda: np.array([1, 0], complex))
     for gate in gates:
         for wire in gate.wires:
-            place = gate.wires.index(wire)
-            if eigenvalue := _eigenvalue(states[wire], gate.kind.bases[place]):
-                gate = _without_wire(gate, place, eigenvalue)
+            index = gate.wires.index(wire)
+            if eigenvalue := _eigenvalue(states[wire], gate.kind.bases[index]):
+                gate = _without_wire(gate, index, eigenvalue)
         assert isinstance(gate.kind, PauliGate)
         if gate.kind.is_global_phase:
             continue
-        is_fixed_turn = len(gate.wires) == 1 and not gate.kind.takes_angle
+        is_fixed_one_qubit_gate = len(gate.wires) == 1 and not gate.kind.takes_angle
         for wire in gate.wires:
             state = states[wire]
-            states[wire] = gate.kind.matrix @ state if is_fixed_turn and state is not None else None
+            if is_fixed_one_qubit_gate and state is not None:
+                states[wire] = gate.kind.matrix @ state
+            else:
+                states[wire] = None
         yield gate
 
 

@@ -1,7 +1,7 @@
 """What some work takes of a device."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 
 class Usage(tuple[int, int]):
@@ -45,21 +45,27 @@ class Usage(tuple[int, int]):
         usage.device_seconds = device_seconds
         return usage
 
-    def __getnewargs__(self) -> tuple[Any, ...]:
+    def __getnewargs__(self) -> tuple[int, ...]:
         return tuple(self)
 
     @property
     def circuits(self) -> int:
+        """The number of circuits, counting each set of angles as one."""
         return self[0]
 
     @property
     def shots(self) -> int:
+        """The shots of all the circuits together."""
         return self[1]
 
     def __repr__(self) -> str:
-        known = {"circuits": self.circuits, "shots": self.shots, **vars(self)}
-        formats = {int: "d", float: ".3g"}
-        shown = (f"{name}={value:{formats[type(value)]}}" for name, value in known.items() if value is not None)
+        fields = {"circuits": self.circuits, "shots": self.shots, **vars(self)}
+        shown = []
+        for name, value in fields.items():
+            if isinstance(value, float):
+                shown.append(f"{name}={value:.3g}")
+            elif value is not None:
+                shown.append(f"{name}={value}")
         return f"Usage({', '.join(shown)})"
 
 

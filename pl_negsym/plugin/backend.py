@@ -3,12 +3,16 @@
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import pennylane as qp
 import torch
+from pennylane.devices import Device
 from pennylane.exceptions import DeviceError
+from pennylane.measurements import MeasurementProcess
+from pennylane.tape import QuantumScript
+from pennylane.transforms.core import BoundTransform, Transform
 from torch import Tensor
 
 from pl_negsym.checks import check_count
@@ -16,18 +20,27 @@ from pl_negsym.circuit.calibration import Calibration
 from pl_negsym.engines.choose import Options
 from pl_negsym.engines.noise import Noise
 from pl_negsym.hardware.jobs import Service, is_qiskit_backend
-from pl_negsym.plugin import derivatives, execution, simulators
+from pl_negsym.plugin import derivatives, run_on_device, simulators
 from pl_negsym.plugin.channels import gate_noise, readout_error
 from pl_negsym.plugin.device import NegsymQubit
 from pl_negsym.plugin.noise_models import apply_noise_model
-from pl_negsym.plugin.options import KEEP, OPTIONS, PARAMETER_SHIFT, Keep, total_shots, without_gradient_options
+from pl_negsym.plugin.options import (
+    KEEP,
+    OPTIONS,
+    PARAMETER_SHIFT,
+    DiffMethod,
+    Keep,
+    total_shots,
+    without_gradient_options,
+)
+from pl_negsym.plugin.qiskit_device import QiskitDevice, call_together
 from pl_negsym.plugin.queuing import unrecorded
-from pl_negsym.plugin.remote import QiskitDevice, call_together
-from pl_negsym.plugin.results import flattened, measurements_of, shaped_like
+from pl_negsym.plugin.results import as_module_output, flattened, measurements_of
+from pl_negsym.plugin.run_on_engines import simulate_batch, simulate_rows
 from pl_negsym.plugin.samples import samples_from_counts
-from pl_negsym.plugin.simulate import simulate_batch, simulate_rows
 from pl_negsym.plugin.simulators import OURS
 from pl_negsym.plugin.transforms import (
+    Transformed,
     expand_templates,
     has_dynamic_parts,
     name_measured_wires,
@@ -36,7 +49,32 @@ from pl_negsym.plugin.transforms import (
 )
 from pl_negsym.randomness import Stream, draw_seed, drawing_from
 
+if TYPE_CHECKING:
+    from qiskit.providers import BackendV2
+
+# A function that applies PennyLane's operations and returns measurements, nested in any way.
+QuantumFunction = Callable[..., object]
+
 _NO_NOISE = Noise()
+
+
+def _check_arguments(device: object, noise: object, options: Mapping[str, object]) -> None:
+    if not isinstance(device, str | Device | None):
+        raise TypeError(
+            f"backend must be a PennyLane device or its name, or a Qiskit backend, not {type(device).__name__}."
+        )
+    if not isinstance(noise, Noise | qp.NoiseModel | None):
+        raise TypeError(f"noise must be a pl_negsym.Noise or a qp.NoiseModel, not {type(noise).__name__}.")
+    if unknown := sorted(options.keys() - OPTIONS.keys()):
+        raise TypeError(f"A backend takes shots, diff_method, noise and {', '.join(OPTIONS)}, but not {unknown}.")
+
+
+def _with_flat_measurements(circuit: QuantumFunction) -> Callable[..., list[MeasurementProcess]]:
+    return lambda *args: measurements_of(circuit(*args))
+
+
+def _on_cpu_in_double(tensor: Tensor) -> Tensor:
+    return tensor.cpu().double() if tensor.is_floating_point() else tensor.cpu()
 
 
 class Backend:
@@ -67,30 +105,25 @@ class Backend:
 
     def __init__(
         self,
-        device: Any,
+        device: "str | Device | BackendV2 | None",
         wires: Sequence[Hashable] | None,
         shots: int | Keep | None = KEEP,
-        diff_method: Any = "best",
-        noise: Any = None,
+        diff_method: DiffMethod = "best",
+        noise: Noise | qp.NoiseModel | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         if is_qiskit_backend(device):
             device = QiskitDevice(Service(device))
-        if not isinstance(device, str | qp.devices.Device | None):
-            raise TypeError(
-                f"backend must be a PennyLane device or its name, or a Qiskit backend, not {type(device).__name__}."
-            )
-        if not isinstance(noise, Noise | qp.NoiseModel | None):
-            raise TypeError(f"noise must be a pl_negsym.Noise or a qp.NoiseModel, not {type(noise).__name__}.")
-        if unknown := sorted((options or {}).keys() - OPTIONS.keys()):
-            raise TypeError(f"A backend takes shots, diff_method, noise and {', '.join(OPTIONS)}, but not {unknown}.")
-        self.device = OURS if device is None else device
+        options = options or {}
+        _check_arguments(device, noise, options)
+        self.device: str | Device = OURS if device is None else device
         self.name: str = self.device if isinstance(self.device, str) else simulators.short_name(self.device)
         self.wires = wires
         self.diff_method = diff_method
         self.is_remote = isinstance(device, QiskitDevice)
-        self.noise = None if isinstance(noise, Noise) and self._has_already(noise) else noise
-        self.options = {name: value for name, value in (options or {}).items() if value not in (None, OPTIONS[name])}
+        self.noise = None if isinstance(noise, Noise) and self._adds_nothing(noise) else noise
+        self.options = {name: value for name, value in options.items() if value not in (None, OPTIONS[name])}
+
         simulators.require_state(self.name, len(wires or ()))
         opened = self.opened(seed=0)
         if shots is KEEP:
@@ -101,30 +134,50 @@ class Backend:
         self.engine_options: Options = opened.engine_options if self.is_ours else Options()
         self._device_wires = opened.wires
         self._check(opened)
+
         self.backprop = self.backpropagates(opened)
         self.shifts_plainly = diff_method in PARAMETER_SHIFT and "gradient_kwargs" not in self.options
-        sampled = bool(self.shots) and self.shifts_plainly
-        self.skips_qnode = self.is_ours and (self.backprop or sampled) and not self.options
+        samples_plainly = bool(self.shots) and self.shifts_plainly
+        self.skips_qnode = self.is_ours and (self.backprop or samples_plainly) and not self.options
         self.direct = self.skips_qnode and not isinstance(noise, qp.NoiseModel)
 
-    def _has_already(self, noise: Noise) -> bool:
-        """Whether there is nothing to add: no error at all, or the noise of this very device."""
-        is_its_own = self.is_remote and noise.calibration is not None and noise.calibration.name == self.name
-        return noise.is_ideal or is_its_own
+    def _adds_nothing(self, noise: Noise) -> bool:
+        """Whether a `Noise` has no error at all, or is the noise that this very device has anyway."""
+        is_of_this_device = self.is_remote and noise.calibration is not None and noise.calibration.name == self.name
+        return noise.is_ideal or is_of_this_device
 
-    def replace(self, device: Any = KEEP, wires: Any = KEEP, /, **settings: Any) -> "Backend":
-        """This backend with another device, wires, `shots`, `diff_method`, `noise` or some of `OPTIONS`."""
+    def replace(
+        self,
+        device: "str | Device | BackendV2 | Keep | None" = KEEP,
+        wires: Sequence[Hashable] | Keep | None = KEEP,
+        /,
+        **settings: object,
+    ) -> "Backend":
+        """A backend like this one, but for what is given.
+
+        Args:
+            device: Another device. If this backend has no shots, the new one takes that device's.
+            wires: Other wires.
+            settings: `shots`, `diff_method`, `noise` or some of `OPTIONS`. Another `diff_method` drops the options
+                that belonged to the old one.
+        """
         given = {name: value for name, value in settings.items() if value is not KEEP}
         kept = {"shots": self.shots or KEEP, "diff_method": self.diff_method, "noise": self.noise, **self.options}
         if given.get("diff_method", self.diff_method) != self.diff_method:
             kept = without_gradient_options(kept)
         if device is KEEP:
-            device, kept["shots"] = self.device, self.shots
-        merged = kept | given
-        wires = self.wires if wires is KEEP else wires
-        return Backend(device, wires, merged.pop("shots"), merged.pop("diff_method"), merged.pop("noise"), merged)
+            device = self.device
+            kept["shots"] = self.shots
+        if wires is KEEP:
+            wires = self.wires
+        options: dict[str, Any] = kept | given
+        shots = options.pop("shots")
+        diff_method = options.pop("diff_method")
+        noise = options.pop("noise")
+        return Backend(device, wires, shots, diff_method, noise, options)
 
-    def _check(self, opened: Any) -> None:
+    def _check(self, opened: Device) -> None:
+        """Refuse settings that cannot work together, or on this device."""
         if opened.wires and self.wires and len(opened.wires) < len(self.wires):
             raise DeviceError(
                 f"The circuit needs {len(self.wires)} qubits, but {self.name} has {len(opened.wires)}. "
@@ -149,44 +202,53 @@ class Backend:
         if self.noise is not None and not self._applies_noise(opened):
             raise DeviceError(f"{self.name} cannot apply noise of this kind. Use the default backend, or noise=None.")
 
-    def _applies_noise(self, opened: Any) -> bool:
+    def _applies_noise(self, opened: Device) -> bool:
+        """Whether the device can simulate this backend's noise. It is tried on a circuit of one channel."""
         if self.is_remote or self.calibration is not None:
             return self.is_ours
         wire = opened.wires[0] if opened.wires else 0
         try:
             with unrecorded():
-                probe = qp.tape.QuantumScript([qp.BitFlip(0.5, wire)], [qp.expval(qp.Z(wire))], shots=self.shots)
-                opened.preprocess_transforms(opened.setup_execution_config(circuit=probe))([probe])
+                probe = QuantumScript([qp.BitFlip(0.5, wire)], [qp.expval(qp.Z(wire))], shots=self.shots)
+                config = opened.setup_execution_config(circuit=probe)
+                preprocess = opened.preprocess_transforms(config)
+                preprocess([probe])
         except DeviceError:
             return False
         return True
 
-    def backpropagates(self, opened: Any, tape: Any = None) -> bool:
+    def backpropagates(self, opened: Device, tape: QuantumScript | None = None) -> bool:
+        """Whether torch differentiates through the simulation on the opened device, for this tape or in general."""
         if self.shots or self.diff_method not in ("best", "backprop"):
             return False
         return opened.supports_derivatives(qp.devices.ExecutionConfig(gradient_method="backprop"), tape)
 
     @property
     def calibration(self) -> Calibration | None:
-        """The device whose noise is simulated."""
+        """The calibration of the real device whose noise is simulated, if there is one."""
         return self.noise.calibration if isinstance(self.noise, Noise) else None
 
     @property
     def plain_noise(self) -> Noise:
         """The channels and the readout error that a `Noise` lists. Our templates apply those channels themselves."""
-        return self.noise if isinstance(self.noise, Noise) and self.calibration is None else _NO_NOISE
+        if isinstance(self.noise, Noise) and self.calibration is None:
+            return self.noise
+        return _NO_NOISE
 
-    def opened(self, seed: int) -> Any:
-        """The device. One that was given by name gets this seed."""
-        opened = simulators.open_device(self.name, self.wires, seed) if isinstance(self.device, str) else self.device
+    def opened(self, seed: int) -> Device:
+        """The device as an object. One that was given by name is made anew, with this seed."""
+        opened = self.device
+        if isinstance(opened, str):
+            opened = simulators.open_device(self.name, self.wires, seed)
         if self.calibration is not None and type(opened) is NegsymQubit:
             opened = copy.copy(opened)
             opened.engine_options = opened.engine_options._replace(calibration=self.calibration)
         return opened
 
-    def qnode(self, circuit: Callable[..., Any], transforms: Sequence[Any] = ()) -> Any:
+    def qnode(self, circuit: QuantumFunction, transforms: Sequence[BoundTransform] = ()) -> qp.QNode:
         """`circuit` as a QNode on this backend, with its shots and noise, after a user's `transforms`."""
-        opened = self.opened(seed=draw_seed() if self.shots and not (self.is_ours or self.is_remote) else 0)
+        needs_seed = self.shots and not (self.is_ours or self.is_remote)
+        opened = self.opened(seed=draw_seed() if needs_seed else 0)
         qnode = qp.QNode(circuit, opened, diff_method=self.diff_method, shots=self.shots, cache=False, **self.options)
         pipeline = qnode.compile_pipeline
         if transforms:
@@ -197,7 +259,7 @@ class Backend:
             return qnode
         if self.noise is not None or not self.is_ours:
             pipeline.add_transform(name_measured_wires, opened.wires)
-        for transform, *arguments in self._noise_transforms():
+        for transform, arguments in self._noise_transforms():
             pipeline.add_transform(transform, *arguments)
         if self.plain_noise.readout:
             pipeline.add_transform(readout_error, self.plain_noise.readout)
@@ -207,90 +269,114 @@ class Backend:
             pipeline.add_transform(samples_from_counts)
         return qnode
 
-    def _noise_transforms(self) -> list[tuple[Any, ...]]:
-        """Those that add channels among the gates, each with its arguments."""
+    def _noise_transforms(self) -> list[tuple[Transform, tuple[object, ...]]]:
+        """The transforms that add channels among the gates, each with its arguments."""
         if isinstance(self.noise, qp.NoiseModel):
-            return [(expand_templates,), (apply_noise_model, self.noise)]
-        return [(gate_noise, self.noise)] if self.plain_noise.places.after_gate else []
+            return [(expand_templates, ()), (apply_noise_model, (self.noise,))]
+        if self.plain_noise.places.after_gate:
+            return [(gate_noise, (self.noise,))]
+        return []
 
-    def with_noise(self, tape: Any) -> Any:
-        """A tape of one measurement with its channels, but for the readout error of a `Noise`."""
-        for transform, *arguments in self._noise_transforms():
+    def with_noise(self, tape: QuantumScript) -> QuantumScript:
+        """Add this backend's channels to a tape of one measurement. The readout error of a `Noise` is left out."""
+        for transform, arguments in self._noise_transforms():
             (tape,), _ = transform(tape, *arguments)
         return tape
 
     def run(
-        self, circuit: Callable[..., Any], *args: Tensor, rows: int | None = None, transforms: Sequence[Any] = ()
+        self,
+        circuit: QuantumFunction,
+        *args: Tensor,
+        rows: int | None = None,
+        transforms: Sequence[BoundTransform] = (),
     ) -> Tensor:
         """Run `circuit(*args)`, differentiably, and flatten and join its measurements.
 
-        The result is (values,) or, for a circuit that takes a batch of so many `rows`, (rows, values). It has the
-        precision and the device of the last argument, unless it holds integer samples.
+        Args:
+            circuit: The quantum function.
+            args: Its arguments. The result has the precision and the device of the last, unless it holds integers.
+            rows: The size of the batch that the circuit is given, if it is given one.
+            transforms: A user's transforms, which are applied before the noise.
+
+        Returns:
+            A tensor (values,) or, with `rows`, (rows, values).
         """
         if self.is_remote:
             return self.run_all(circuit, [args], rows, transforms)[0]
-        last = args[-1]
         if self._runs_tapes(transforms):
             with unrecorded():
                 tape = self._record(circuit, args)
                 if tape is not None:
-                    return shaped_like(*simulate_batch(tape, self.engine_options, last.dtype), rows, last)
+                    values, batch = simulate_batch(tape, self.engine_options, args[-1].dtype)
+                    return as_module_output(values, batch, rows, args[-1])
+        values, batch = self._run_qnode(circuit, args, rows, transforms)
+        return as_module_output(values, batch, rows, args[-1])
+
+    def _run_qnode(
+        self, circuit: QuantumFunction, args: Sequence[Tensor], rows: int | None, transforms: Sequence[BoundTransform]
+    ) -> tuple[Tensor, int | None]:
+        """Run through a QNode. It returns the results (batch or 1, values), and the size of the batch."""
         if not (self.is_ours and self.backprop):  # other devices, and PennyLane's gradient rules, need the CPU
-            args = tuple(arg.cpu().double() if arg.is_floating_point() else arg.cpu() for arg in args)
+            args = [_on_cpu_in_double(arg) for arg in args]
         batch = rows
 
         @qp.transform
-        def execute(tape: Any) -> Any:
+        def execute(tape: QuantumScript) -> Transformed:
+            """As the QNode's last transform, this runs each tape our way and leaves the QNode none to run."""
             nonlocal batch
             if rows is not None and not transforms:
                 batch = tape.batch_size
-            result = execution.execute(self, tape, qnode.device)
+            result = run_on_device.execute(self, tape, qnode.device)
             return [], lambda _: result
 
-        with unrecorded(), drawing_from(self.stream), nullcontext() if self.is_ours else derivatives.DoublePrecision():
-            qnode = self.qnode(lambda *own: measurements_of(circuit(*own)), transforms)
+        precision = nullcontext() if self.is_ours else derivatives.DoublePrecision()
+        with unrecorded(), drawing_from(self.stream), precision:
+            qnode = self.qnode(_with_flat_measurements(circuit), transforms)
             results = execute(qnode)(*args)
-        return shaped_like(flattened(results, batch), batch, rows, last)
+        return flattened(results, batch), batch
 
     def run_all(
         self,
-        circuit: Callable[..., Any],
+        circuit: QuantumFunction,
         calls: Sequence[Sequence[Tensor]],
         rows: int | None = None,
-        transforms: Sequence[Any] = (),
+        transforms: Sequence[BoundTransform] = (),
     ) -> list[Tensor]:
         """`run` for each of several sets of arguments. On a Qiskit backend they all go in one job."""
         if not self.is_remote:
             return [self.run(circuit, *args, rows=rows, transforms=transforms) for args in calls]
-        qnode = self.qnode(lambda *own: measurements_of(circuit(*own)), transforms)
-        each = []
+        qnode = self.qnode(_with_flat_measurements(circuit), transforms)
+        outputs = []
         for args, (results, batch) in zip(calls, call_together(qnode, calls), strict=True):
-            batch = rows if transforms or rows is None else batch
-            each.append(shaped_like(flattened(results, batch), batch, rows, args[-1]))
-        return each
+            if transforms or rows is None:
+                batch = rows
+            outputs.append(as_module_output(flattened(results, batch), batch, rows, args[-1]))
+        return outputs
 
-    def run_each(self, circuit: Callable[..., Any], x: Tensor, *args: Tensor, transforms: Sequence[Any] = ()) -> Tensor:
+    def run_each(
+        self, circuit: QuantumFunction, x: Tensor, *args: Tensor, transforms: Sequence[BoundTransform] = ()
+    ) -> Tensor:
         """`run` for each row of `x`, as (rows, values). On our engines the rows still run together."""
         if self._runs_tapes(transforms):
             with unrecorded():
                 tapes = [self._record(circuit, (row, *args)) for row in x]
                 if all(tape is not None for tape in tapes):
-                    return shaped_like(simulate_rows(tapes, self.engine_options, x.dtype), len(x), len(x), x)
-        return torch.stack(self.run_all(circuit, [(row, *args) for row in x], None, transforms))
+                    values = simulate_rows(tapes, self.engine_options, x.dtype)
+                    return as_module_output(values, batch=len(x), rows=len(x), reference=x)
+        calls = [(row, *args) for row in x]
+        return torch.stack(self.run_all(circuit, calls, transforms=transforms))
 
-    def _runs_tapes(self, transforms: Sequence[Any]) -> bool:
+    def _runs_tapes(self, transforms: Sequence[BoundTransform]) -> bool:
+        """Whether a recorded tape can go straight to the engines, which saves the overhead of a QNode."""
         return self.direct and not self.shots and not transforms
 
-    def _record(self, circuit: Callable[..., Any], args: Sequence[Tensor]) -> Any:
+    def _record(self, circuit: QuantumFunction, args: Sequence[Tensor]) -> QuantumScript | None:
         """The tape that our device would run, or `None` if it needs the rewrites that a QNode gets."""
         with qp.queuing.AnnotatedQueue() as queue:
             returned = measurements_of(circuit(*args))
-        tape = qp.tape.QuantumScript.from_queue(queue)
-        if (
-            has_dynamic_parts(tape.operations)
-            or not returned
-            or list(map(id, returned)) != list(map(id, tape.measurements))
-        ):
+        tape = QuantumScript.from_queue(queue)
+        returns_as_recorded = list(map(id, returned)) == list(map(id, tape.measurements))
+        if has_dynamic_parts(tape.operations) or not returned or not returns_as_recorded:
             return None
         require_wires(tape, self._device_wires)
         tape = self.with_noise(with_measured_wires(tape, self._device_wires))
@@ -298,10 +384,10 @@ class Backend:
             (tape,), _ = readout_error(tape, self.plain_noise.readout)
         return tape
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Backend":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[bytes], "Backend"], tuple[bytes]]:
         settings = self.device, self.wires, self.shots, self.diff_method, self.noise, self.options
         return _restore, (simulators.pickled(settings),)
 

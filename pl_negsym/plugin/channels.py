@@ -1,19 +1,22 @@
 """A `Noise` as PennyLane channels, in any circuit."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pennylane as qp
+from pennylane.operation import Operator
+from pennylane.tape import QuantumScript
 
 from pl_negsym.circuit import Gate
 from pl_negsym.engines.noise import Noise
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.reader import as_operations
-from pl_negsym.plugin.transforms import only_result
+from pl_negsym.plugin.transforms import Transformed, is_our_template, only_result
+
+_NOT_GATES = (qp.operation.Channel, qp.Identity, qp.Barrier, qp.GlobalPhase, qp.Snapshot)
 
 
 @qp.transform
-def readout_error(tape: Any, probability: float) -> Any:
+def readout_error(tape: QuantumScript, probability: float) -> Transformed:
     """Flip every measured bit with this probability.
 
     A depolarising channel of 3p/2 just before the measurement does so in whichever basis it is made.
@@ -25,22 +28,23 @@ def readout_error(tape: Any, probability: float) -> Any:
     return [tape.copy(operations=[*tape.operations, *errors])], only_result
 
 
-def _is_one_gate(op: Any) -> bool:
+def _is_one_gate(op: Operator) -> bool:
     """Whether an operation on two wires is a gate, and not a template or a product of several."""
-    is_template = op.__module__.startswith(("pennylane.templates.", "pl_negsym."))
+    is_template = op.__module__.startswith("pennylane.templates.") or is_our_template(op)
     return op.has_matrix and not is_template and not isinstance(op, qp.ops.Prod | qp.operation.StatePrepBase)
 
 
-def _with_gate_noise(op: Any, noise: Noise) -> Iterator[Any]:
-    has_it_already = op.__module__.startswith("pl_negsym.") and op.hyperparameters.get("noise") == noise
-    is_no_gate = isinstance(op, qp.operation.Channel | qp.Identity | qp.Barrier | qp.GlobalPhase | qp.Snapshot)
-    if len(op.wires) < 2 or has_it_already or is_no_gate:
+def _with_gate_noise(op: Operator, noise: Noise) -> Iterator[Operator]:
+    """An operation, with the channels of `noise` after each two-qubit gate in it."""
+    has_noise_already = is_our_template(op) and op.hyperparameters.get("noise") == noise
+    if len(op.wires) < 2 or has_noise_already or isinstance(op, _NOT_GATES):
         yield op
     elif isinstance(op, qp.ops.Conditional):
         raise ValueError("Noise is not applied to conditional two-qubit gates. Use qp.defer_measurements first.")
     elif len(op.wires) == 2 and _is_one_gate(op):
         yield op
-        yield from as_operations((Gate(kind, (place,)) for place in (0, 1) for kind in noise.channels), op.wires, ())
+        channels = [Gate(kind, (wire,)) for wire in (0, 1) for kind in noise.channels]
+        yield from as_operations(channels, op.wires, angles=())
     elif op.has_decomposition:
         for part in op.decomposition():
             yield from _with_gate_noise(part, noise)
@@ -49,7 +53,7 @@ def _with_gate_noise(op: Any, noise: Noise) -> Iterator[Any]:
 
 
 @qp.transform
-def gate_noise(tape: Any, noise: Noise) -> Any:
+def gate_noise(tape: QuantumScript, noise: Noise) -> Transformed:
     """Put the channels on both wires after each two-qubit gate. Wider operations are decomposed into such gates."""
     with unrecorded():
         operations = [part for op in tape.operations for part in _with_gate_noise(op, noise)]

@@ -5,11 +5,13 @@ import pennylane as qp
 from pl_negsym.hardware.jobs import Pub, Rehearsal, Service
 from pl_negsym.hardware.usage import Usage
 from pl_negsym.plugin.backend import Backend
-from pl_negsym.plugin.remote import QiskitDevice
+from pl_negsym.plugin.qiskit_device import QiskitDevice
 
 
 class CountedTapes:
-    """For a PennyLane device. Its gates are counted as PennyLane hands them over, before any compiling of its own.
+    """A stand-in for a PennyLane device.
+
+    Gates are counted as PennyLane hands them over, before any compiling that the real device would do.
 
     Attributes:
         backend: What to run on in the real one's place.
@@ -24,39 +26,46 @@ class CountedTapes:
 
     @property
     def usage(self) -> Usage:
+        """What the real device would have been sent so far."""
         totals = self._tracker.totals
-        each = self._tracker.history.get("resources", [])
+        resources = self._tracker.history.get("resources", [])
         circuits = totals.get("executions", 0)
         return Usage(
             circuits=circuits,
             shots=totals.get("shots", 0),
             jobs=circuits if self._sends_one_by_one else totals.get("batches", 0),
-            qubits=max((own.num_allocs for own in each), default=0),
-            two_qubit_gates=max((own.gate_sizes.get(2, 0) for own in each), default=0),
-            depth=max((own.depth for own in each), default=0),
+            qubits=max((circuit.num_allocs for circuit in resources), default=0),
+            two_qubit_gates=max((circuit.gate_sizes.get(2, 0) for circuit in resources), default=0),
+            depth=max((circuit.depth for circuit in resources), default=0),
         )
 
 
 class CountedJobs:
-    """For a Qiskit backend or, if the real one is none, for no device in particular.
+    """A stand-in for a Qiskit backend. Given any other backend, it compiles for no device in particular.
 
     Attributes:
         backend: What to run on in the real one's place.
     """
 
     def __init__(self, real: Backend) -> None:
-        self._rehearsal = Rehearsal(real.opened(seed=0).service if real.is_remote else Service(None))
-        device = QiskitDevice(self._rehearsal)
-        self.backend = real.replace(device) if real.is_remote else Backend(device, real.wires, shots=1)
+        if real.is_remote:
+            self._rehearsal = Rehearsal(real.opened(seed=0).service)
+            self.backend = real.replace(QiskitDevice(self._rehearsal))
+        else:
+            self._rehearsal = Rehearsal(Service(None))
+            self.backend = Backend(QiskitDevice(self._rehearsal), real.wires, shots=1)
 
     @property
     def usage(self) -> Usage:
+        """What the real device would have been sent so far."""
         return self._rehearsal.usage
 
     @property
     def pubs(self) -> list[Pub]:
+        """The Qiskit circuits so far, each with the values of its parameters."""
         return self._rehearsal.pubs
 
 
 def stand_in_for(real: Backend) -> CountedTapes | CountedJobs:
+    """A stand-in that counts what would be sent to this backend."""
     return CountedJobs(real) if real.is_remote else CountedTapes(real)

@@ -1,6 +1,6 @@
 """Right derivatives, of any order, from devices that torch cannot differentiate through.
 
-Left to itself, PennyLane gives these without a word:
+Left to itself, PennyLane gives these without a warning:
 
 - wrong second derivatives, by the adjoint method and by parameter shift at `max_diff=1`;
 - no gradient for an observable's coefficients, by the adjoint method;
@@ -15,15 +15,26 @@ from typing import Any, NoReturn
 import numpy as np
 import pennylane as qp
 import torch
+from pennylane.devices import Device
+from pennylane.measurements import MeasurementProcess
+from pennylane.operation import Operator
+from pennylane.pauli import PauliSentence
+from pennylane.tape import QuantumScript
+from pennylane.typing import Result, ResultBatch, TensorLike
+from pennylane.wires import Wires
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from pl_negsym.plugin.observables import eigenbasis_rotation
 from pl_negsym.plugin.queuing import unrecorded
-from pl_negsym.plugin.transforms import only_result
+from pl_negsym.plugin.transforms import Transformed, as_tape_result, only_result
 from pl_negsym.randomness import current_stream, drawing_from
 
 # function(order, *tensors) gives tensors that can be differentiated `order` times.
-Function = Callable[..., Sequence[Tensor]]
+FunctionOfOrder = Callable[..., Sequence[Tensor]]
+
+# Gives the value of one measurement from the values of those that were run in its place.
+_Combiner = Callable[[Sequence[Result]], Result]
 
 
 class DoublePrecision(TorchFunctionMode):
@@ -32,19 +43,32 @@ class DoublePrecision(TorchFunctionMode):
     lightning's results and some of default.mixed's gates would otherwise be rounded to torch's default dtype.
     """
 
-    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: Sequence[type],
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         kwargs = kwargs or {}
         result = function(*args, **kwargs)
-        converts = function in (torch.as_tensor, torch.tensor) and len(args) == 1 and kwargs.get("dtype") is None
-        if converts and not hasattr(args[0], "dtype") and result.dtype in (torch.float32, torch.complex64):
-            return function(*args, **kwargs | {"dtype": torch.promote_types(result.dtype, torch.float64)})
-        return result
+        infers_dtype = function in (torch.as_tensor, torch.tensor) and len(args) == 1 and kwargs.get("dtype") is None
+        if not infers_dtype or hasattr(args[0], "dtype"):
+            return result
+        assert isinstance(result, Tensor)
+        if result.dtype not in (torch.float32, torch.complex64):
+            return result
+        kwargs = kwargs | {"dtype": torch.promote_types(result.dtype, torch.float64)}
+        return function(*args, **kwargs)
 
 
-def with_array_results(device: Any) -> Any:
-    """A stand-in for `device` that gives no Python floats. It serves backward passes, which no torch mode reaches."""
+def with_array_results(device: Device) -> Device:
+    """A copy of a device that gives NumPy arrays in place of Python's floats, so that they keep their precision.
 
-    def execute(*args: Any, **kwargs: Any) -> Any:
+    It serves backward passes, which `DoublePrecision` does not reach.
+    """
+
+    def execute(*args: object, **kwargs: object) -> ResultBatch:
         leaves, structure = qp.pytrees.flatten(device.execute(*args, **kwargs))
         return qp.pytrees.unflatten([np.asarray(leaf) for leaf in leaves], structure)
 
@@ -56,6 +80,7 @@ def with_array_results(device: Any) -> Any:
 def _vector_jacobian_product(
     outputs: Sequence[Tensor], inputs: Sequence[Tensor], cotangents: Sequence[Tensor], *, create_graph: bool
 ) -> Sequence[Tensor]:
+    """`torch.autograd.grad`, with zeros in place of an error where outputs do not depend on inputs."""
     pairs = [(output, cotangent) for output, cotangent in zip(outputs, cotangents, strict=True) if output.requires_grad]
     if not pairs:
         return [torch.zeros_like(tensor) for tensor in inputs]
@@ -66,10 +91,13 @@ def _vector_jacobian_product(
 
 
 class _Differentiable(torch.autograd.Function):
-    """`function(1, *args)`. A backward pass that builds a graph runs it again, at one order higher."""
+    """Computes `function(1, *args)`, which is enough for a first derivative.
+
+    A backward pass that builds a graph runs the function again at one order higher, inside another such node.
+    """
 
     @staticmethod
-    def forward(ctx: Any, function: Function, *args: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, function: FunctionOfOrder, *args: Tensor) -> tuple[Tensor, ...]:
         ctx.function = function
         ctx.stream = current_stream()
         ctx.save_for_backward(*args)
@@ -80,11 +108,13 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        function, count = ctx.function, len(ctx.inputs)
+        function = ctx.function
+        n_inputs = len(ctx.inputs)
         wanted = [index for index, output in enumerate(ctx.outputs) if output.requires_grad]
 
         def gradient(order: int, *args: Tensor) -> Sequence[Tensor]:
-            inputs, weights = args[:count], args[count:]
+            inputs = args[:n_inputs]
+            weights = args[n_inputs:]
             outputs = function(order + 1, *inputs)
             return _vector_jacobian_product([outputs[index] for index in wanted], inputs, weights, create_graph=True)
 
@@ -95,17 +125,17 @@ class _Differentiable(torch.autograd.Function):
             return None, *_vector_jacobian_product(ctx.outputs, ctx.inputs, cotangents, create_graph=False)
 
 
-def differentiable(function: Function, args: Sequence[Tensor]) -> Sequence[Tensor]:
+def differentiable(function: FunctionOfOrder, args: Sequence[Tensor]) -> Sequence[Tensor]:
     """`function`'s results, with right derivatives of every order."""
     return _Differentiable.apply(function, *args)
 
 
-def is_trained(operator: Any) -> bool:
+def is_trained(operator: Operator) -> bool:
     """Whether torch will ask for the gradient of one of a gate's or an observable's parameters."""
     return torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in operator.data)
 
 
-def refuse_finite_differences(tape: Any, **_: Any) -> NoReturn:
+def refuse_finite_differences(tape: QuantumScript, **_: object) -> NoReturn:
     """Takes the place of parameter shift's fallback, whose tiny step would magnify noise ten million times."""
     names = sorted({op.name for op in tape.operations if op.grad_method == "F"})
     raise ValueError(
@@ -114,90 +144,109 @@ def refuse_finite_differences(tape: Any, **_: Any) -> NoReturn:
     )
 
 
+def _prepared_in_rotated_basis(op: Operator, rng: np.random.Generator) -> list[Operator]:
+    """Gates that prepare the same state as `op`: its image under the inverse of some rotations, and then those."""
+    rotations = [qp.Rot(*rng.uniform(0.5, 2.5, 3), wire) for wire in op.wires]
+    state = op.data[0].to(torch.complex128)
+    for index, rotation in enumerate(rotations):
+        inverse = torch.from_numpy(rotation.matrix()).mH
+        around_wire = state.unflatten(-1, (2**index, 2, -1))
+        state = (inverse @ around_wire).flatten(-3)
+    return [*qp.MottonenStatePreparation.compute_decomposition(state, op.wires), *rotations]
+
+
 @qp.transform
-def prepare_smoothly(tape: Any) -> Any:
+def prepare_smoothly(tape: QuantumScript) -> Transformed:
     """Prepare trained amplitudes in a rotated basis, where none is zero, and rotate back.
 
     A device decomposes a state into angles, and the angle of a zero has no derivative.
     """
-    generic = np.random.default_rng(0)  # any angles will do that no user's state is aligned with
+    rng = np.random.default_rng(0)  # any angles will do that no user's state is aligned with
     gates = []
     for op in tape.operations:
-        if not (isinstance(op, qp.StatePrep | qp.MottonenStatePreparation) and is_trained(op)):
+        if isinstance(op, qp.StatePrep | qp.MottonenStatePreparation) and is_trained(op):
+            gates += _prepared_in_rotated_basis(op, rng)
+        else:
             gates.append(op)
-            continue
-        turns = [qp.Rot(*generic.uniform(0.5, 2.5, 3), wire) for wire in op.wires]
-        state = op.data[0].to(torch.complex128)
-        for index, turn in enumerate(turns):
-            inverse = torch.from_numpy(turn.matrix()).mH
-            state = (inverse @ state.unflatten(-1, (2**index, 2, -1))).flatten(-3)
-        gates += [*qp.MottonenStatePreparation.compute_decomposition(state, op.wires), *turns]
     return [tape.copy(operations=gates)], only_result
 
 
 @qp.transform
-def one_angle_each(tape: Any) -> Any:
+def one_angle_each(tape: QuantumScript) -> Transformed:
     """Split gates such as `qp.Rot`. After a fixed one, default.qubit's adjoint method miscounts the parameters."""
     return qp.devices.preprocess.decompose(tape, lambda op: op.num_params < 2 or not op.has_decomposition)
 
 
+def _is_probs(mp: MeasurementProcess) -> bool:
+    return isinstance(mp, qp.measurements.ProbabilityMP) and mp.mv is None
+
+
+def _probs_of(density: TensorLike, mp: MeasurementProcess) -> TensorLike:
+    if mp.obs is not None:
+        rotation = qp.math.convert_like(eigenbasis_rotation(mp.obs).astype(complex), density)
+        density = rotation @ density @ qp.math.conj(rotation).T
+    return qp.math.real(qp.math.einsum("...ii->...i", density))
+
+
 @qp.transform
-def probs_from_density_matrix(tape: Any) -> Any:
-    """For default.mixed, whose own `qp.probs` takes a square root, and so has no gradient if one of them is zero."""
-    is_probs = [isinstance(mp, qp.measurements.ProbabilityMP) and mp.mv is None for mp in tape.measurements]
-    pairs = list(zip(is_probs, tape.measurements, strict=True))
+def probs_from_density_matrix(tape: QuantumScript) -> Transformed:
+    """Take `qp.probs` from the diagonal of the density matrix.
 
-    def diagonal(matrix: Any, mp: Any) -> Any:
-        if mp.obs is not None:
-            turns = qp.tape.QuantumScript([*map(qp.I, mp.wires), *mp.diagonalizing_gates()])
-            turn = qp.math.convert_like(qp.matrix(turns, mp.wires).astype(complex), matrix)
-            matrix = turn @ matrix @ qp.math.conj(turn).T
-        return qp.math.real(qp.math.einsum("...ii->...i", matrix))
+    default.mixed's own takes a square root, and so has no gradient if one of the probabilities is zero.
+    """
+    measurements = [qp.density_matrix(mp.wires) if _is_probs(mp) else mp for mp in tape.measurements]
 
-    def finish(results: Sequence[Any]) -> Any:
-        values = results[0] if len(pairs) > 1 else results
-        finished = [diagonal(v, mp) if replaced else v for v, (replaced, mp) in zip(values, pairs, strict=True)]
-        return tuple(finished) if len(pairs) > 1 else finished[0]
+    def finish(results: ResultBatch) -> Result:
+        values = results[0] if len(measurements) > 1 else results
+        pairs = zip(values, tape.measurements, strict=True)
+        return as_tape_result([_probs_of(value, mp) if _is_probs(mp) else value for value, mp in pairs])
 
-    return [tape.copy(measurements=[qp.density_matrix(mp.wires) if replaced else mp for replaced, mp in pairs])], finish
+    return [tape.copy(measurements=measurements)], finish
 
 
-def _pauli_terms(observable: Any) -> Any:
+def _pauli_terms(observable: Operator) -> PauliSentence:
     """An observable as a sum of Pauli words, with differentiable coefficients."""
     if observable.pauli_rep is not None:
         return observable.pauli_rep
     return qp.pauli_decompose(qp.matrix(observable), wire_order=observable.wires, pauli=True, check_hermitian=False)
 
 
+def _plan_mean(sentence: PauliSentence, wires: Wires, to_run: list[MeasurementProcess]) -> _Combiner:
+    """Append the mean of each word of a sum to `to_run`. The result weighs and adds their values."""
+    start = len(to_run)
+    to_run.extend(qp.expval(word.operation(wire_order=wires)) for word in sentence)
+    coefficients = [torch.as_tensor(coefficient).real for coefficient in sentence.values()]
+
+    def mean(values: Sequence[Result]) -> Result:
+        terms = enumerate(coefficients, start)
+        return sum(coefficient * torch.as_tensor(values[index]) for index, coefficient in terms)
+
+    return mean
+
+
+def _plan(mp: MeasurementProcess, to_run: list[MeasurementProcess]) -> _Combiner:
+    """Append to `to_run` what the device must measure for `mp`. The result gives its value from theirs."""
+    is_moment = isinstance(mp, qp.measurements.ExpectationMP | qp.measurements.VarianceMP)
+    if not (is_moment and mp.obs is not None and is_trained(mp.obs)):
+        index = len(to_run)
+        to_run.append(mp)
+        return lambda values: values[index]
+    sentence = _pauli_terms(mp.obs)
+    mean = _plan_mean(sentence, mp.wires, to_run)
+    if isinstance(mp, qp.measurements.ExpectationMP):
+        return mean
+    mean_square = _plan_mean(sentence @ sentence, mp.wires, to_run)
+    return lambda values: mean_square(values) - mean(values) ** 2
+
+
 @qp.transform
-def weigh_terms_in_torch(tape: Any) -> Any:
+def weigh_terms_in_torch(tape: QuantumScript) -> Transformed:
     """Measure each Pauli word of a trained observable, and leave the coefficients to torch."""
-    measurements: list[Any] = []
+    to_run: list[MeasurementProcess] = []
+    combiners = [_plan(mp, to_run) for mp in tape.measurements]
 
-    def plan_mean(sentence: Any, wires: Any) -> Callable[[Sequence[Any]], Any]:
-        start = len(measurements)
-        measurements.extend(qp.expval(word.operation(wire_order=wires)) for word in sentence)
-        coefficients = [torch.as_tensor(coefficient).real for coefficient in sentence.values()]
-        return lambda values: sum(c * torch.as_tensor(values[start + k]) for k, c in enumerate(coefficients))
+    def finish(results: ResultBatch) -> Result:
+        values = results[0] if len(to_run) > 1 else results
+        return as_tape_result([combine(values) for combine in combiners])
 
-    def plan(mp: Any) -> Callable[[Sequence[Any]], Any]:
-        is_moment = isinstance(mp, qp.measurements.ExpectationMP | qp.measurements.VarianceMP)
-        if not (is_moment and mp.obs is not None and is_trained(mp.obs)):
-            position = len(measurements)
-            measurements.append(mp)
-            return lambda values: values[position]
-        sentence = _pauli_terms(mp.obs)
-        mean = plan_mean(sentence, mp.wires)
-        if isinstance(mp, qp.measurements.ExpectationMP):
-            return mean
-        mean_square = plan_mean(sentence @ sentence, mp.wires)
-        return lambda values: mean_square(values) - mean(values) ** 2
-
-    plans = [plan(mp) for mp in tape.measurements]
-
-    def finish(results: Sequence[Any]) -> Any:
-        values = results[0] if len(measurements) > 1 else results
-        finished = tuple(combine(values) for combine in plans)
-        return finished if len(finished) > 1 else finished[0]
-
-    return [tape.copy(measurements=measurements)], finish
+    return [tape.copy(measurements=to_run)], finish

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pennylane as qp
@@ -19,23 +18,30 @@ from pennylane.measurements import (
     ShadowExpvalMP,
     StateMeasurement,
 )
+from pennylane.measurements.shots import ShotsLike
+from pennylane.tape import QuantumScript, QuantumScriptBatch
+from pennylane.transforms.core import Transform
+from pennylane.typing import Result, ResultBatch
+from pennylane.wires import Wires, WiresLike
 
 from pl_negsym.checks import check_count
 from pl_negsym.engines.choose import ENGINES, Options
 from pl_negsym.plugin import transforms
+from pl_negsym.plugin.options import DiffMethod
 from pl_negsym.plugin.queuing import unrecorded
-from pl_negsym.plugin.simulate import simulate
-from pl_negsym.plugin.transforms import in_double
+from pl_negsym.plugin.run_on_engines import simulate
+from pl_negsym.plugin.transforms import Transformed, in_double
 from pl_negsym.randomness import Seed, Stream, draw_seed, drawing_from
 from pl_negsym.tensors import as_tensor, eager
 
-_OWN_METHODS = ("best", "backprop", "adjoint")
+# The values of `diff_method` under which torch differentiates through the engines.
+_BACKPROP_METHODS = ("best", "backprop", "adjoint")
 _DEVICE_OPTIONS = ("engine", "max_state_wires", "expand_templates")
 _DEFAULT_EXECUTOR = ExecutionConfig().executor_backend
-_WITH_SHOTS = (SampleMeasurement, ClassicalShadowMP, ShadowExpvalMP)
+_MEASUREMENTS_WITH_SHOTS = (SampleMeasurement, ClassicalShadowMP, ShadowExpvalMP)
 
 
-class _ExactlyHashed(qp.tape.QuantumScript):
+class _ExactlyHashed(QuantumScript):
     """A tape that PennyLane's cache cannot mistake for another whose parameters only print alike."""
 
     @cached_property
@@ -47,41 +53,47 @@ class _ExactlyHashed(qp.tape.QuantumScript):
         values = self.get_parameters(trainable_only=False)
         if not all(isinstance(value, float | int | np.ndarray | np.generic) for value in values):
             return self._serial_number  # its results carry its own gradient, and so serve no other tape
-        return hash((super().hash, *(np.asarray(value).tobytes() for value in values)))
+        exact_values = [np.asarray(value).tobytes() for value in values]
+        return hash((super().hash, *exact_values))
+
+
+def _require_accepted_measurements(tape: QuantumScript) -> None:
+    accepted = _MEASUREMENTS_WITH_SHOTS if tape.shots else StateMeasurement
+    for mp in tape.measurements:
+        if not isinstance(mp, accepted):
+            condition = "with finite shots" if tape.shots else "without shots"
+            raise DeviceError(f"{mp} is not accepted {condition} on negsym.qubit.")
 
 
 @qp.transform
-def _prepare(tape: Any, device_wires: Any, expand_templates: bool) -> Any:
+def _prepare(tape: QuantumScript, device_wires: Wires | None, expand_templates: bool) -> Transformed:
     """Check a tape, name its measurements' wires, and defer its mid-circuit measurements."""
     if expand_templates:
         (tape,), _ = transforms.expand_as_default_qubit(tape)
     transforms.require_wires(tape, device_wires)
     tape = transforms.with_measured_wires(tape, device_wires)
-    for mp in tape.measurements:
-        if not isinstance(mp, _WITH_SHOTS if tape.shots else StateMeasurement):
-            raise DeviceError(
-                f"{mp} is not accepted {'with finite' if tape.shots else 'without'} shots on negsym.qubit."
-            )
+    _require_accepted_measurements(tape)
     tapes, finish = transforms.without_dynamic_parts(tape)
-    return [_ExactlyHashed(own.operations, own.measurements, own.shots, own.trainable_params) for own in tapes], finish
+    hashed = [_ExactlyHashed(part.operations, part.measurements, part.shots, part.trainable_params) for part in tapes]
+    return hashed, finish
 
 
-def with_seeded_sampler(method: Any, gradient_kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """`gradient_kwargs`, with a generator for SPSA's random directions. It would take an unseeded one."""
+def with_seeded_sampler(method: DiffMethod, gradient_kwargs: Mapping[str, object]) -> dict[str, object]:
+    """`gradient_kwargs`, with a seeded generator for SPSA's random directions. SPSA would take an unseeded one."""
     if method in ("spsa", qp.gradients.spsa_grad) and gradient_kwargs.get("sampler_rng") is None:
         return {**gradient_kwargs, "sampler_rng": np.random.default_rng(draw_seed())}
     return dict(gradient_kwargs)
 
 
-def _in_double_precision(method: Any) -> Any:
-    """A gradient method by finite differences, whose step of 1e-7 would be lost in a float32 angle."""
+def _in_double_precision(method: Transform) -> Transform:
+    """A method of finite differences, made to work in float64. Its step of 1e-7 would be lost in a float32 angle."""
 
-    def gradient(tape: Any, **kwargs: Any) -> Any:
+    def gradient(tape: QuantumScript, **kwargs: object) -> Transformed:
         with unrecorded():
-            widened = tape.bind_new_parameters([in_double(v) for v in tape.get_parameters()], tape.trainable_params)
-            return method(widened, **kwargs)
+            values = [in_double(value) for value in tape.get_parameters()]
+            return method(tape.bind_new_parameters(values, tape.trainable_params), **kwargs)
 
-    def expand(tape: Any, **kwargs: Any) -> Any:
+    def expand(tape: QuantumScript, **kwargs: object) -> Transformed:
         return method.expand_transform(tape, **kwargs)
 
     return qp.transform(gradient, expand_transform=expand, final_transform=True)
@@ -101,7 +113,7 @@ def _refuse_unsupported(config: ExecutionConfig) -> None:
         reasons.append("executor_backend, since torch shares out its work")
     if config.gradient_method == "adjoint" and config.grad_on_execution:  # PennyLane reads it for no other method
         reasons.append("grad_on_execution=True, since it computes gradients in the backward pass")
-    if config.gradient_method in _OWN_METHODS and config.gradient_keyword_arguments:
+    if config.gradient_method in _BACKPROP_METHODS and config.gradient_keyword_arguments:
         reasons.append("gradient_kwargs, since it differentiates exactly unless diff_method names another way")
     if reasons:
         raise DeviceError(f"Not supported on negsym.qubit: {'; '.join(reasons)}. Leave that out.")
@@ -110,32 +122,37 @@ def _refuse_unsupported(config: ExecutionConfig) -> None:
 def _engine_options(engine: str | None, max_state_wires: int | None) -> Options:
     if engine is not None and engine not in ENGINES:
         raise ValueError(f"engine must be None or one of {list(ENGINES)}, but it is {engine!r}.")
-    return Options(engine, None if max_state_wires is None else check_count("max_state_wires", max_state_wires, 0))
+    if max_state_wires is not None:
+        max_state_wires = check_count("max_state_wires", max_state_wires, 0)
+    return Options(engine, max_state_wires)
 
 
-def _has_no_gradient(config: ExecutionConfig, tape: Any) -> bool:
+def _has_no_gradient(config: ExecutionConfig, tape: QuantumScript) -> bool:
     """Whether a tape only samples. A gradient method would then take its templates apart for nothing."""
     is_torch = qp.math.Interface(config.interface) is qp.math.Interface.TORCH
-    return (
-        is_torch
-        and config.gradient_method == "best"
-        and all(isinstance(mp, SampleMP | CountsMP) for mp in tape.measurements)
-    )
+    if not is_torch or config.gradient_method != "best":
+        return False
+    return all(isinstance(mp, SampleMP | CountsMP) for mp in tape.measurements)
 
 
-def _as_tensors(result: Any) -> Any:
+def _as_tensors(result: Result) -> Result:
+    """A nested result with its arrays as tensors and its lists as tuples. `qp.pytrees` would keep the lists."""
     if isinstance(result, tuple | list):
         return tuple(map(_as_tensors, result))
-    return result if isinstance(result, dict) else as_tensor(result)
+    if isinstance(result, dict):  # counts
+        return result
+    return as_tensor(result)
 
 
 @simulator_tracking
 @single_tape_support
 class NegsymQubit(qp.devices.Device):
-    """Exact simulation of any circuit, on whichever of five engines is fastest for it, with whole batches.
+    """A PennyLane device that simulates any circuit exactly, on whichever of five engines is fastest for it.
+
+    Make one with `qp.device("negsym.qubit")`. The rows of a batch are computed together, not one after another.
 
     Args:
-        wires: As for any device.
+        wires: The number of wires, or their labels. By default a circuit may use any.
         shots: Deprecated by PennyLane; set them on the QNode.
         seed: An integer or a generator, for random numbers of the device's own. By default they follow
             `torch.manual_seed`.
@@ -158,8 +175,8 @@ class NegsymQubit(qp.devices.Device):
 
     def __init__(
         self,
-        wires: Any = None,
-        shots: Any = None,
+        wires: WiresLike | None = None,
+        shots: ShotsLike = None,
         *,
         seed: Seed | str | None = None,
         engine: str | None = None,
@@ -170,23 +187,41 @@ class NegsymQubit(qp.devices.Device):
         is_global = seed is None or (isinstance(seed, str) and seed == "global")  # PennyLane's name for the default
         self.stream = None if is_global else Stream(seed)  # type: ignore[arg-type]
 
-    def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
-        """Without shots, torch backpropagates through the engines, and hands Autograd and JAX their derivatives."""
+    def supports_derivatives(
+        self, execution_config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
+    ) -> bool:
+        """Whether the device differentiates a circuit by itself, so that PennyLane needs no gradient transform.
+
+        Without shots, torch backpropagates through the engines, and hands Autograd and JAX their derivatives.
+
+        Args:
+            execution_config: The settings, among them the `diff_method`. With `None`, any method counts.
+            circuit: The tape, if it is known.
+        """
         if execution_config is None:
             return True
         if circuit is not None and circuit.shots:
             return _has_no_gradient(execution_config, circuit)
-        return execution_config.gradient_method in _OWN_METHODS
+        return execution_config.gradient_method in _BACKPROP_METHODS
 
     supports_vjp = supports_derivatives
 
-    def setup_execution_config(self, config: Any = None, circuit: Any = None) -> Any:
+    def setup_execution_config(
+        self, config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
+    ) -> ExecutionConfig:
+        """Check a QNode's settings, and settle how its gradient is computed.
+
+        Args:
+            config: The settings, or `None` for PennyLane's defaults.
+            circuit: The tape. The choice does not depend on it.
+        """
         config = config or ExecutionConfig()
         _refuse_unsupported(config)
         # A transform on the device makes a subclass of it, and expects the gates that default.qubit would show it.
-        options = {"expand_templates": type(self) is not NegsymQubit, **config.device_options}
+        is_transformed = type(self) is not NegsymQubit
+        options = {"expand_templates": is_transformed, **config.device_options}
         method = config.gradient_method
-        if method in _OWN_METHODS:
+        if method in _BACKPROP_METHODS:
             return replace(
                 config,
                 gradient_method="backprop",
@@ -199,24 +234,36 @@ class NegsymQubit(qp.devices.Device):
         method = _IN_DOUBLE_PRECISION.get(method, method)
         return replace(config, gradient_method=method, gradient_keyword_arguments=kwargs, device_options=options)
 
-    def preprocess_transforms(self, execution_config: Any = None) -> Any:
-        """Batches and templates stay whole."""
+    def preprocess_transforms(self, execution_config: ExecutionConfig | None = None) -> qp.CompilePipeline:
+        """The transforms that prepare a tape. Unlike PennyLane's default ones, they split no batch and no template.
+
+        Args:
+            execution_config: The settings that `setup_execution_config` gave.
+        """
         expand_templates = execution_config is not None and execution_config.device_options.get("expand_templates")
         pipeline = qp.CompilePipeline()
         pipeline.add_transform(_prepare, self.wires, bool(expand_templates))
         return pipeline
 
     @eager
-    def execute(self, circuits: Any, execution_config: Any = None) -> Any:
+    def execute(self, circuits: QuantumScriptBatch, execution_config: ExecutionConfig | None = None) -> ResultBatch:
+        """Simulate some tapes, and return a result for each.
+
+        Args:
+            circuits: The tapes.
+            execution_config: The settings. Its `device_options` override `engine` and `max_state_wires`.
+        """
         config = execution_config or ExecutionConfig()
         _refuse_unsupported(config)
-        given = {**self.engine_options._asdict(), **config.device_options}
-        options = _engine_options(given["engine"], given["max_state_wires"])._replace(calibration=given["calibration"])
+        settings = {**self.engine_options._asdict(), **config.device_options}
+        options = _engine_options(settings["engine"], settings["max_state_wires"])
+        options = options._replace(calibration=settings["calibration"])
         results = []
         with drawing_from(self.stream), unrecorded():
             for tape in circuits:
-                result = simulate(
-                    transforms.with_measured_wires(tape, self.wires), options, config.mcm_config.postselect_mode
-                )
-                results.append(_as_tensors(result) if tape.shots and config.gradient_method == "backprop" else result)
+                tape = transforms.with_measured_wires(tape, self.wires)
+                result = simulate(tape, options, config.mcm_config.postselect_mode)
+                if tape.shots and config.gradient_method == "backprop":  # PennyLane then converts nothing itself
+                    result = _as_tensors(result)
+                results.append(result)
         return tuple(results)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import pennylane as qp
 from torch import nn
@@ -17,7 +16,7 @@ from pl_negsym.training.modes import evaluation_mode
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """The route of a circuit. Print it.
+    """Which engine would run a circuit, at what cost, and why the others would not. Print it to read that.
 
     Attributes:
         engine: `"star"`, `"mps"`, `"vector"`, `"mpo"` or `"network"`, or `None` if the circuit would be refused.
@@ -33,35 +32,49 @@ class Explanation:
 
     @classmethod
     def of(cls, survey: Survey) -> "Explanation":
-        route, verdicts = survey.route, survey.verdicts()
+        """Summarise what the router has found.
+
+        Args:
+            survey: The router's record of what each engine answered.
+        """
+        route = survey.route
+        verdicts = survey.verdicts()
         if route is None:
             return cls(None, None, None, verdicts)
         del verdicts[route.engine]
         return cls(route.engine, route.seconds, route.bytes, verdicts)
 
     def __repr__(self) -> str:
-        first = "No engine takes this circuit within the limits."
+        headline = "No engine takes this circuit within the limits."
         if self.seconds is not None and self.bytes is not None:
-            first = f"Engine: {self.engine}, about {as_duration(self.seconds)} and {as_size(self.bytes)}."
-        return "\n".join([first, *(f"  {name}: {verdict}" for name, verdict in self.others.items())])
+            headline = f"Engine: {self.engine}, about {as_duration(self.seconds)} and {as_size(self.bytes)}."
+        verdicts = [f"  {name}: {verdict}" for name, verdict in self.others.items()]
+        return "\n".join([headline, *verdicts])
 
 
-def _devices(model: Any) -> list[Any]:
+def _devices(model: object) -> list[qp.devices.Device]:
+    """The devices of all the circuits in a QNode or a torch module."""
     if isinstance(model, qp.QNode):
         return [model.device]
     if not isinstance(model, nn.Module):
         raise TypeError(f"explain needs a QNode, a torch module or a method of one, not {type(model).__name__}.")
-    parts = list(model.modules())
-    backends = [value for part in parts for value in vars(part).values() if isinstance(value, Backend)]
-    layers = [part for part in parts if isinstance(part, qp.qnn.TorchLayer)]
-    return [*(backend.opened(seed=0) for backend in backends), *(layer.qnode.device for layer in layers)]
+    devices = []
+    for module in model.modules():
+        backends = [value for value in vars(module).values() if isinstance(value, Backend)]
+        devices += [backend.opened(seed=0) for backend in backends]
+        if isinstance(module, qp.qnn.TorchLayer):
+            devices.append(module.qnode.device)
+    return devices
 
 
-def explain(model: Callable[..., Any]) -> Callable[..., Explanation]:
-    """A function with the arguments of `model` that tells how its first circuit would run, and does not run it.
+def explain(model: Callable[..., object]) -> Callable[..., Explanation]:
+    """Tell which engine a model's first circuit would get, and what it would cost, without running it.
 
     Args:
         model: A QNode on `negsym.qubit`, a torch module whose circuits run there, or a method of such a module.
+
+    Returns:
+        A function that takes the arguments of `model`, and gives an `Explanation`.
 
     Examples:
         >>> @qp.qnode(qp.device("negsym.qubit"))
@@ -76,9 +89,10 @@ def explain(model: Callable[..., Any]) -> Callable[..., Explanation]:
     if not all(isinstance(device, NegsymQubit) for device in _devices(owner)):
         raise ValueError("explain is about the engines of negsym.qubit, and this model has circuits on another device.")
 
-    def explained(*args: Any, **kwargs: Any) -> Explanation:
+    def explained(*args: object, **kwargs: object) -> Explanation:
+        module = owner if isinstance(owner, nn.Module) else nn.Module()  # a QNode has no mode to set
         try:
-            with surveying(), seeded(0), evaluation_mode(owner if isinstance(owner, nn.Module) else nn.Module()):
+            with surveying(), seeded(0), evaluation_mode(module):
                 model(*args, **kwargs)
         except Surveyed as stop:
             return Explanation.of(stop.survey)

@@ -1,9 +1,11 @@
 """The Born machine's circuit as a PennyLane template."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pennylane as qp
+from pennylane.operation import Operator
+from pennylane.typing import TensorLike
+from pennylane.wires import Wires, WiresLike
 
 from pl_negsym.checks import check_block
 from pl_negsym.circuit.templates import ENTANGLERS, ROTATIONS, StaircaseTemplate, staircase_template
@@ -12,7 +14,7 @@ from pl_negsym.plugin.reader import as_operations
 
 
 def check_gates(rotations: Sequence[str], entangler: str) -> tuple[str, ...]:
-    """The rotations as a tuple, if they and the entangler are among those allowed."""
+    """Check the names of the rotations and of the entangler, and return those of the rotations as a tuple."""
     names = (rotations,) if isinstance(rotations, str) else tuple(rotations)
     if not names or any(name not in ROTATIONS for name in names):
         raise ValueError(
@@ -27,20 +29,21 @@ def check_gates(rotations: Sequence[str], entangler: str) -> tuple[str, ...]:
 
 
 def _template(
-    weights: Any, rotations: Sequence[str], entangler: str, noise: Noise | None, block: int | None
+    weights: TensorLike, rotations: Sequence[str], entangler: str, noise: Noise | None, block: int | None
 ) -> StaircaseTemplate:
-    layers, n_qubits, _ = qp.math.shape(weights)[-3:]
-    return staircase_template(n_qubits, layers - 1, tuple(rotations), entangler, (noise or Noise()).places, block)
+    n_layers, n_qubits, _ = qp.math.shape(weights)[-3:]
+    depth = n_layers - 1
+    return staircase_template(n_qubits, depth, tuple(rotations), entangler, (noise or Noise()).places, block)
 
 
 class HardwareEfficient(qp.operation.Operation):
-    """Layers of one-qubit rotations, with entanglers on neighbouring wires between them.
+    """The circuit of a Born machine: layers of one-qubit rotations, with entanglers on neighbouring wires between them.
 
-    Rotation layer 0; then `depth` times, the entangler on wires (0, 1), (1, 2), ... and the next rotation
-    layer. A rotation layer applies `rotations` in order on each wire.
+    It starts with a rotation layer, which applies `rotations` in order on each wire. Then come, `depth` times, the
+    entangler on wires (0, 1), (1, 2), ... and the next rotation layer.
 
     Args:
-        weights: (depth + 1, wires, len(rotations)) in radians, or with a leading batch axis.
+        weights: The angles (depth + 1, wires, len(rotations)) in radians. A further first axis makes a batch.
         wires: The wires, in the order of the chain.
         rotations: One or more of `"RX"`, `"RY"` and `"RZ"`.
         entangler: `"CNOT"` or `"CZ"`.
@@ -58,22 +61,23 @@ class HardwareEfficient(qp.operation.Operation):
         [0.5, 0.0, 0.0, 0.5]
     """
 
-    grad_method = None
+    grad_method = None  # so that parameter shift decomposes the template, and does not take finite differences
     num_params = 1
     ndim_params = (3,)
 
     def __init__(
         self,
-        weights: Any,
-        wires: Any,
+        weights: TensorLike,
+        wires: WiresLike,
         rotations: Sequence[str] = ("RY",),
         entangler: str = "CNOT",
         noise: Noise | None = None,
         block: int | None = None,
     ) -> None:
-        names, wires = check_gates(rotations, entangler), qp.wires.Wires(wires)
+        names = check_gates(rotations, entangler)
+        wires = Wires(wires)
         shape = tuple(qp.math.shape(weights))
-        if len(shape) not in (3, 4) or shape[-2:] != (len(wires), len(names)) or not shape[-3]:
+        if len(shape) not in (3, 4) or shape[-2:] != (len(wires), len(names)) or shape[-3] == 0:
             raise ValueError(
                 f"weights must have shape (depth + 1, {len(wires)}, {len(names)}) for these wires and rotations, "
                 f"but it has {shape}."
@@ -85,14 +89,21 @@ class HardwareEfficient(qp.operation.Operation):
 
     @property
     def template(self) -> StaircaseTemplate:
-        """The circuit as plain data."""
+        """The circuit as plain data, which the engines take."""
         return _template(self.data[0], **self.hyperparameters)
 
     @staticmethod
     def compute_decomposition(
-        weights: Any, wires: Any, rotations: Sequence[str], entangler: str, noise: Noise | None, block: int | None
-    ) -> list[Any]:
+        weights: TensorLike,
+        wires: Wires,
+        rotations: Sequence[str],
+        entangler: str,
+        noise: Noise | None,
+        block: int | None,
+    ) -> list[Operator]:
+        """The circuit as PennyLane's own gates and channels. The arguments are those of the class."""
         template = _template(weights, rotations, entangler, noise, block)
-        if qp.math.ndim(weights) == 4:
+        if qp.math.ndim(weights) == 4:  # with the batch last, each angle below is a vector over the batch
             weights = qp.math.moveaxis(weights, 0, -1)
-        return as_operations(template.gates(), wires, [angle for layer in weights for row in layer for angle in row])
+        angles = [angle for layer in weights for on_wire in layer for angle in on_wire]
+        return as_operations(template.gates(), wires, angles)

@@ -5,9 +5,11 @@ Only a circuit that holds JAX's arrays imports this.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict, Unpack
 
 import jax
+import numpy as np
+from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -16,65 +18,90 @@ from pl_negsym.plugin.foreign import FlatFunction, call_on_arrays, pullback, pus
 _primitive = Primitive("negsym_qubit")
 
 
-def real_dtype() -> Any:
+# What a pushforward is the pushforward of: a function, and the indices of its arguments that have tangents.
+_TangentOf = tuple[FlatFunction, Sequence[int]]
+
+
+class _Options(TypedDict):
+    """The keywords of `through_jax`, which JAX hands to each of the rules below."""
+
+    function: FlatFunction
+    size: int
+    tangent_of: _TangentOf | None
+
+
+def real_dtype() -> np.dtype:
     """float32, unless the user has enabled JAX's float64."""
     return jax.dtypes.canonicalize_dtype(float)
 
 
-def through_jax(
-    *args: Any, function: FlatFunction, size: int, tangent_of: tuple[FlatFunction, Sequence[int]] | None = None
-) -> Any:
+def through_jax(*args: Array, function: FlatFunction, size: int, tangent_of: _TangentOf | None = None) -> Array:
     """`function(*args)`, a vector of `size` numbers. If it is a pushforward, `tangent_of` says of what."""
     return _primitive.bind(*args, function=function, size=size, tangent_of=tangent_of)
 
 
-def _evaluate(*args: Any, function: FlatFunction, **_: Any) -> Any:
+def _evaluate(*args: Array, function: FlatFunction, **_: object) -> Array:
     return jax.numpy.asarray(call_on_arrays(function, args, real_dtype()))
 
 
-def _evaluate_when_compiled(*args: Any, function: FlatFunction, size: int, **_: Any) -> Any:
+def _abstract_result(*_args: object, size: int, **_: object) -> "jax.core.ShapedArray":
+    return jax.core.ShapedArray((size,), real_dtype())
+
+
+def _evaluate_when_compiled(*args: Array, function: FlatFunction, size: int, **_: object) -> Array:
+    """The rule for `jit`: the compiled program calls back into Python."""
     dtype = real_dtype()
     result = jax.ShapeDtypeStruct((size,), dtype)
     return jax.pure_callback(lambda *arrays: call_on_arrays(function, arrays, dtype), result, *args)
 
 
-def _with_tangent(args: Sequence[Any], tangents: Sequence[Any], **options: Any) -> tuple[Any, Any]:
-    function, size = options["function"], options["size"]
-    chosen = tuple(place for place, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
-    moving = [tangents[place] for place in chosen]
-    tangent = through_jax(
-        *args, *moving, function=pushforward(function, chosen), size=size, tangent_of=(function, chosen)
+def _jvp(args: Sequence[Array], tangents: Sequence[Array], **options: Unpack[_Options]) -> tuple[Array, Array]:
+    """The rule for forward mode: the result, and its tangent."""
+    function = options["function"]
+    chosen = tuple(index for index, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
+    nonzero_tangents = [tangents[index] for index in chosen]
+    result_tangent = through_jax(
+        *args,
+        *nonzero_tangents,
+        function=pushforward(function, chosen),
+        size=options["size"],
+        tangent_of=(function, chosen),
     )
-    return through_jax(*args, **options), tangent
+    return through_jax(*args, **options), result_tangent
 
 
-def _transposed(cotangent: Any, *args: Any, tangent_of: tuple[FlatFunction, Sequence[int]], **_: Any) -> list[Any]:
-    """A pushforward is linear in its tangents, and its transpose is the pullback."""
-    function, chosen = tangent_of
-    inputs, tangents = args[: -len(chosen)], args[-len(chosen) :]
+def _transpose(cotangent: Array, *args: Array, tangent_of: _TangentOf, **_: object) -> list[Array | None]:
+    """The rule for reverse mode: a pushforward is linear in its tangents, and its transpose is the pullback."""
     if isinstance(cotangent, ad.Zero):
         return [None] * len(args)
-    shapes = [jax.numpy.shape(inputs[place]) for place in chosen]
+    function, chosen = tangent_of
+    inputs = args[: -len(chosen)]
+    tangents = args[-len(chosen) :]
+    shapes = [jax.numpy.shape(inputs[index]) for index in chosen]
     joined = through_jax(*inputs, cotangent, function=pullback(function, chosen), size=sum(map(math.prod, shapes)))
-    gradients = [
-        gradient.astype(tangent.aval.dtype) if ad.is_undefined_primal(tangent) else None
-        for tangent, gradient in zip(tangents, split(joined, shapes), strict=True)
-    ]
-    return [None] * len(inputs) + gradients
+    cotangents: list[Array | None] = [None] * len(inputs)
+    for tangent, gradient in zip(tangents, split(joined, shapes), strict=True):
+        if ad.is_undefined_primal(tangent):
+            cotangents.append(gradient.astype(tangent.aval.dtype))
+        else:
+            cotangents.append(None)
+    return cotangents
 
 
-def _one_after_another(args: Sequence[Any], axes: Sequence[int | None], **options: Any) -> tuple[Any, int]:
-    mapped = {place: jax.numpy.moveaxis(args[place], axis, 0) for place, axis in enumerate(axes) if axis is not None}
+def _vmap(args: Sequence[Array], axes: Sequence[int | None], **options: Unpack[_Options]) -> tuple[Array, int]:
+    """The rule for `vmap`: one call after another. It returns the results, and the axis of their batch."""
+    mapped = {index: jax.numpy.moveaxis(args[index], axis, 0) for index, axis in enumerate(axes) if axis is not None}
 
-    def one(own: dict[int, Any]) -> Any:
-        return through_jax(*(own.get(place, arg) for place, arg in enumerate(args)), **options)
+    def call_once(row: dict[int, Array]) -> Array:
+        row_args = [row.get(index, arg) for index, arg in enumerate(args)]
+        return through_jax(*row_args, **options)
 
-    return jax.lax.map(one, mapped), 0
+    return jax.lax.map(call_once, mapped), 0
 
 
 _primitive.def_impl(_evaluate)
-_primitive.def_abstract_eval(lambda *_, size, **__: jax.core.ShapedArray((size,), real_dtype()))
+_primitive.def_abstract_eval(_abstract_result)
 mlir.register_lowering(_primitive, mlir.lower_fun(_evaluate_when_compiled, multiple_results=False))
-ad.primitive_jvps[_primitive] = _with_tangent
-ad.primitive_transposes[_primitive] = _transposed
-batching.primitive_batchers[_primitive] = _one_after_another
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _vmap

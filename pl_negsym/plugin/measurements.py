@@ -1,251 +1,173 @@
-"""PennyLane's measurements without shots, from the engines' quantities. All of this works on any library's arrays."""
+"""PennyLane's measurements without shots, from the engines' quantities. All of this works on any library's arrays.
 
-import functools
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+A measurement is first *planned*: it tells a `Queries` what it needs, and gets a function that gives its value later.
+Nothing is grouped by commutation here, since an engine gives the means of any words from one state.
+"""
+
+from collections.abc import Sequence
 
 import pennylane as qp
 import torch
-from pennylane import measurements as kinds
 from pennylane.exceptions import DeviceError
+from pennylane.measurements import (
+    DensityMatrixMP,
+    ExpectationMP,
+    MeasurementProcess,
+    MutualInfoMP,
+    ProbabilityMP,
+    PurityMP,
+    StateMeasurement,
+    StateMP,
+    VarianceMP,
+    VnEntropyMP,
+)
+from pennylane.operation import Operator
+from pennylane.typing import TensorLike
 from torch import Tensor
 
-from pl_negsym.circuit.quantities import Density, Expectations, MeanSquare, Probabilities, Quantity, State, Word
 from pl_negsym.plugin import observables
-from pl_negsym.plugin.observables import Terms, beside, real_vector, terms_of
-from pl_negsym.plugin.running import Runner, Turns, as_turns
-
-Later = Callable[[], Any]  # gives a value (rows, ...) once the engines have run
+from pl_negsym.plugin.observables import Terms, compatible_with, terms_of
+from pl_negsym.plugin.queries import Deferred, Queries, WordMean, batched_trace
+from pl_negsym.plugin.running import Runner, basis_changes_for
 
 _MOST_DENSITY_WIRES = 6  # an observable on more is applied to the state vector, if there is one
-_OF_DENSITY = (kinds.DensityMatrixMP, kinds.PurityMP, kinds.VnEntropyMP, kinds.MutualInfoMP)
+_FUNCTIONS_OF_DENSITY = (PurityMP, VnEntropyMP, MutualInfoMP)
 
 
-def _trace(matrices: Any) -> Any:
-    """Of each of (rows, size, size). Autograd differentiates neither `trace` with axes nor such an `einsum`."""
-    rows, size, _ = matrices.shape
-    return qp.math.sum(matrices.reshape(rows, -1)[:, :: size + 1], axis=1)
+def _mean_of_power(queries: Queries, observable: Operator, power: int) -> Deferred:
+    """The mean of a power of any observable, from the state vector or from its wires' density matrix."""
+    from_state = len(observable.wires) > _MOST_DENSITY_WIRES and not queries.layout.circuit.is_mixed
+    wires = queries.all_labels if from_state else list(observable.wires)
+    state = queries.state(wires) if from_state else queries.density(wires)
 
-
-class Questions:
-    """Collects what is wanted of a circuit, so that `run` can ask for it all at once.
-
-    Each value is conditioned on the postselected bits.
-    """
-
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self.layout = runner.reading.layout
-        self._flags = runner.reading.postselected
-        self._words: dict[Word, int] = {}
-        self.extra: list[Any] = []  # coefficients, which become the last arrays among the parameters
-        self._answers: dict[Turns, dict[Quantity, Any]] = {}
-        self.means: Any = None  # (rows, words), once it has run
-        # The place of the postselected bits among all that the flags could show.
-        self._kept = sum(bit << place for place, bit in enumerate(reversed(self._flags.values())))
-
-    def _ask(self, quantity: Quantity, turns: Turns = ()) -> Later:
-        self._answers.setdefault(turns, {})[quantity] = None
-        return lambda: self._answers[turns][quantity]
-
-    def asked(self) -> list[tuple[Turns, list[Quantity]]]:
-        """The quantities that are wanted, by the turns that come before them."""
-        if self._words:
-            self._ask(Expectations(tuple(self._words)))
-        return [(turns, list(answers)) for turns, answers in self._answers.items()]
-
-    def run(self) -> None:
-        self.receive([self._runner(quantities, turns, self.extra) for turns, quantities in self.asked()])
-
-    def receive(self, results: Sequence[Sequence[Any]]) -> None:
-        """Take the values of what was `asked`."""
-        for answers, own in zip(self._answers.values(), results, strict=True):
-            answers.update(zip(answers, own, strict=True))
-        if self._words:
-            self.means = self._answers[()][Expectations(tuple(self._words))]
-            if self._flags:
-                self.means = self.means / self.means[:, self._words[self._conditioned(())], None]
-
-    @functools.cached_property
-    def columns(self) -> Sequence[Any]:
-        return self.means.unbind(1) if isinstance(self.means, Tensor) else self.means.T
-
-    def _wires(self, labels: Sequence[Hashable]) -> tuple[int, ...]:
-        return (*map(self.layout.wire_of.__getitem__, labels), *self._flags)
-
-    def _conditioned(self, word: Word) -> Word:
-        return tuple(sorted([*word, *((wire, str(bit)) for wire, bit in self._flags.items())]))
-
-    def sum_of_words(self, words: Sequence[Word], coefficients: Sequence[Any]) -> Later:
-        if self._flags:
-            self._words.setdefault(self._conditioned(()), len(self._words))
-            words = [self._conditioned(word) for word in words]
-        columns = [self._words.setdefault(word, len(self._words)) for word in words]
-        if len(columns) == 1 and type(coefficients[0]) in (int, float) and coefficients[0] == 1:
-            return _Column(self, columns[0])
-        return lambda: self.means[:, columns] @ beside(real_vector(coefficients), self.means)
-
-    def mean_square(self, terms: Terms) -> Later:
-        """Of a sum of Pauli words, without postselection."""
-        self.extra.append(real_vector(terms.coefficients))
-        return self._ask(MeanSquare(tuple(terms.words), self.layout.n_arrays + len(self.extra) - 1))
-
-    def joint_probabilities(self, labels: Sequence[Hashable], turns: Turns = ()) -> Later:
-        """The probability of each outcome together with the postselected bits."""
-        table = self._ask(Probabilities(self._wires(labels)), turns)
-        return (lambda: table()[:, self._kept :: 2 ** len(self._flags)]) if self._flags else table
-
-    def probabilities(self, labels: Sequence[Hashable], turns: Turns = ()) -> Later:
-        joint = self.joint_probabilities(labels, turns)
-        return (lambda: joint() / qp.math.sum(joint(), axis=1)[:, None]) if self._flags else joint
-
-    def density(self, labels: Sequence[Hashable]) -> Later:
-        matrices = self._ask(Density(self._wires(labels)))
-
-        def conditioned() -> Any:
-            kept = slice(self._kept, None, 2 ** len(self._flags))
-            block = matrices()[:, kept, kept]
-            return block / _trace(block)[:, None, None]
-
-        return conditioned if self._flags else matrices
-
-    def state(self, labels: Sequence[Hashable]) -> Later:
-        """The amplitudes of these wires. All others must be flags, or work wires that are back in |0>."""
-        wires = self._wires(labels)
-        others = tuple(sorted(set(self.layout.wire_of.values()) - set(wires)))
-        amplitudes = self._ask(State((*others, *wires)))
-
-        def conditioned() -> Any:
-            kept = amplitudes()[:, self._kept : 2 ** len(wires) : 2 ** len(self._flags)]
-            norm = qp.math.sqrt(qp.math.sum(qp.math.real(kept * qp.math.conj(kept)), axis=1))
-            return kept / norm[:, None]
-
-        return conditioned if len(wires) + len(others) > len(labels) else amplitudes
-
-    @property
-    def is_postselected(self) -> bool:
-        return bool(self._flags)
-
-    @property
-    def all_labels(self) -> list[Hashable]:
-        return [label for label, wire in self.layout.wire_of.items() if wire not in self._flags]
-
-
-@dataclass
-class _Column:
-    """The mean of one word."""
-
-    questions: Questions
-    place: int
-
-    def __call__(self) -> Any:
-        return self.questions.columns[self.place]
-
-
-def _power_mean(questions: Questions, observable: Any, power: int) -> Later:
-    """The mean of any observable, or of its square."""
-    by_state = len(observable.wires) > _MOST_DENSITY_WIRES and not questions.layout.circuit.is_mixed
-    wires = questions.all_labels if by_state else list(observable.wires)
-    source = questions.state(wires) if by_state else questions.density(wires)
-
-    def mean() -> Any:
-        # tr(O rho) sums the diagonal of O applied to rho's columns, which are the rows of its conjugate.
-        state = source()
-        vectors = state if by_state else qp.math.conj(state).reshape(-1, state.shape[-1])
+    def apply_power(vectors: TensorLike) -> TensorLike:
         for _ in range(power):
             vectors = observables.apply(observable, vectors, wires)
-        if by_state:
-            return qp.math.real(qp.math.sum(qp.math.conj(state) * vectors, axis=1))
-        return qp.math.real(_trace(vectors.reshape(state.shape)))
+        return vectors
 
-    return mean
+    def mean_from_state() -> TensorLike:
+        psi = state()
+        applied = apply_power(psi)
+        return qp.math.real(qp.math.sum(qp.math.conj(psi) * applied, axis=1))
+
+    def mean_from_density() -> TensorLike:
+        # tr(O rho) sums the diagonal of O applied to rho's columns, which are the rows of its conjugate.
+        rho = state()
+        columns = qp.math.conj(rho).reshape(-1, rho.shape[-1])
+        applied = apply_power(columns).reshape(rho.shape)
+        return qp.math.real(batched_trace(applied))
+
+    return mean_from_state if from_state else mean_from_density
 
 
-def _mean(questions: Questions, terms: Terms) -> Later:
+def _mean(queries: Queries, terms: Terms) -> Deferred:
     if not terms.others:
-        return questions.sum_of_words(terms.words or [()], terms.coefficients or [0])
-    parts = [(1, questions.sum_of_words(terms.words, terms.coefficients))] if terms.words else []
-    parts += [(coefficient, _power_mean(questions, other, 1)) for coefficient, other in terms.others]
-    return lambda: sum(beside(qp.math.real(coefficient), part()) * part() for coefficient, part in parts)
+        # An empty sum is asked for as 0 times the identity.
+        return queries.sum_of_words(terms.words or [()], terms.coefficients or [0])
+    parts = []
+    if terms.words:
+        parts.append((1, queries.sum_of_words(terms.words, terms.coefficients)))
+    for coefficient, observable in terms.others:
+        parts.append((coefficient, _mean_of_power(queries, observable, 1)))
+    return lambda: sum(compatible_with(qp.math.real(coefficient), part()) * part() for coefficient, part in parts)
 
 
-def _variance(questions: Questions, observable: Any) -> Later:
-    terms = terms_of(observable, questions.layout.wire_of)
-    mean = _mean(questions, terms)
-    if len(terms.words) <= 1 and not terms.others:  # a word's square is its projectors
-        projectors = [tuple(pair for pair in word if pair[1] in "01") for word in terms.words]
-        mean_square = _mean(questions, Terms(projectors, [weight * weight for weight in terms.coefficients], []))
-    elif terms.is_pauli_sum and not questions.is_postselected:
-        mean_square = questions.mean_square(terms)
+def _variance(queries: Queries, observable: Operator) -> Deferred:
+    terms = terms_of(observable, queries.layout.wire_of)
+    mean = _mean(queries, terms)
+    if len(terms.words) <= 1 and not terms.others:
+        # A Pauli squares to 1 and a projector to itself, so the square of one word is its projectors.
+        squares = [tuple((wire, letter) for wire, letter in word if letter in "01") for word in terms.words]
+        coefficients = [coefficient * coefficient for coefficient in terms.coefficients]
+        mean_square = _mean(queries, Terms(squares, coefficients, others=[]))
+    elif terms.is_pauli_sum and not queries.is_postselected:
+        mean_square = queries.mean_square(terms)
     else:
-        mean_square = _power_mean(questions, observable, 2)
+        mean_square = _mean_of_power(queries, observable, 2)
     return lambda: mean_square() - mean() ** 2
 
 
-def _probabilities(questions: Questions, mp: Any) -> Later:
+def _probabilities(queries: Queries, mp: ProbabilityMP) -> Deferred:
     if mp.obs is None:
-        return questions.probabilities(mp.wires)
-    terms = terms_of(mp.obs, questions.layout.wire_of)
-    if terms.is_pauli_sum and len(terms.words) == 1 and len(terms.words[0]) == len(mp.wires) > _MOST_DENSITY_WIRES:
-        return questions.probabilities(mp.wires, as_turns(dict(terms.words[0])))
-    density = questions.density(mp.wires)
+        return queries.probabilities(mp.wires)
+    terms = terms_of(mp.obs, queries.layout.wire_of)
+    is_one_word = terms.is_pauli_sum and len(terms.words) == 1 and len(terms.words[0]) == len(mp.wires)
+    if is_one_word and len(mp.wires) > _MOST_DENSITY_WIRES:
+        return queries.probabilities(mp.wires, basis_changes_for(dict(terms.words[0])))
+    density = queries.density(mp.wires)
     return lambda: observables.probabilities_in_eigenbasis(mp.obs, density())
 
 
-def _moment_of_eigenvalues(questions: Questions, mp: Any) -> Later:
-    """For a measurement that has values for its wires' bits, as those of mid-circuit measurements do."""
-    table = questions.probabilities(mp.wires)
+def _moment_of_eigenvalues(queries: Queries, mp: ExpectationMP | VarianceMP) -> Deferred:
+    """The mean or variance of a measurement that has a value for each outcome, as a mid-circuit measurement does."""
+    table = queries.probabilities(mp.wires)
 
-    def moment() -> Any:
-        values = beside(mp.eigvals() * 1.0, table())
+    def moment() -> TensorLike:
+        as_floats = mp.eigvals() * 1.0
+        values = compatible_with(as_floats, table())
         mean = table() @ values
-        return mean if isinstance(mp, kinds.ExpectationMP) else table() @ values**2 - mean**2
+        if isinstance(mp, ExpectationMP):
+            return mean
+        return table() @ values**2 - mean**2
 
     return moment
 
 
-def plan_measurement(questions: Questions, mp: Any) -> Later:
-    kind = type(mp)
-    if kind in (kinds.ExpectationMP, kinds.VarianceMP) and mp.obs is None:
-        return _moment_of_eigenvalues(questions, mp)
-    if kind is kinds.ExpectationMP:
-        return _mean(questions, terms_of(mp.obs, questions.layout.wire_of))
-    if kind is kinds.VarianceMP:
-        return _variance(questions, mp.obs)
-    if kind is kinds.ProbabilityMP:
-        return _probabilities(questions, mp)
-    if kind in _OF_DENSITY:
-        density = questions.density(mp.wires)
-        if kind is kinds.DensityMatrixMP:
-            return density
-        numbered = mp.map_wires({label: place for place, label in enumerate(mp.wires)})  # it takes labels for axes
-        return lambda: numbered.process_density_matrix(density(), numbered.wires)
-    if not isinstance(mp, kinds.StateMeasurement):
-        raise DeviceError(f"{mp} is not accepted without shots on negsym.qubit. Give the QNode shots.")
-    is_mixed = questions.layout.circuit.is_mixed
-    wires = mp.wires if kind is kinds.StateMP else qp.wires.Wires(questions.all_labels)
-    state = questions.density(wires) if is_mixed else questions.state(wires)
-    if kind is kinds.StateMP:
-        return state
+def _function_of_density(queries: Queries, mp: StateMeasurement) -> Deferred:
+    """A purity or an entropy, which PennyLane works out from the reduced density matrix."""
+    density = queries.density(mp.wires)
+    # It takes the wires' labels for axes of the matrix.
+    numbered = mp.map_wires({label: axis for axis, label in enumerate(mp.wires)})
+    return lambda: numbered.process_density_matrix(density(), numbered.wires)
+
+
+def _from_whole_state(queries: Queries, mp: StateMeasurement) -> Deferred:
+    """`qp.state()`, or a measurement of the user's own, which is given the state of each row."""
+    is_mixed = queries.layout.circuit.is_mixed
+    ask_for_state = queries.density if is_mixed else queries.state
+    if type(mp) is StateMP:
+        return ask_for_state(mp.wires)
+    wires = qp.wires.Wires(queries.all_labels)
+    states = ask_for_state(wires)
     process = mp.process_density_matrix if is_mixed else mp.process_state
-    return lambda: qp.math.stack([process(row, wires) for row in state()])
+    return lambda: qp.math.stack([process(state, wires) for state in states()])
 
 
-def measure_exactly(runner: Runner, measurements: Sequence[Any]) -> list[Any]:
+def plan_measurement(queries: Queries, mp: MeasurementProcess) -> Deferred:
+    """Add what a measurement needs to `queries`. The result gives its value (rows, ...) once they have run."""
+    mp_type = type(mp)
+    if mp_type in (ExpectationMP, VarianceMP) and mp.obs is None:
+        return _moment_of_eigenvalues(queries, mp)
+    if mp_type is ExpectationMP:
+        return _mean(queries, terms_of(mp.obs, queries.layout.wire_of))
+    if mp_type is VarianceMP:
+        return _variance(queries, mp.obs)
+    if mp_type is ProbabilityMP:
+        return _probabilities(queries, mp)
+    if mp_type is DensityMatrixMP:
+        return queries.density(mp.wires)
+    if mp_type in _FUNCTIONS_OF_DENSITY:
+        return _function_of_density(queries, mp)
+    if isinstance(mp, StateMeasurement):
+        return _from_whole_state(queries, mp)
+    raise DeviceError(f"{mp} is not accepted without shots on negsym.qubit. Give the QNode shots.")
+
+
+def measure_exactly(runner: Runner, measurements: Sequence[MeasurementProcess]) -> list[TensorLike]:
     """Each measurement's value, with the rows first."""
-    questions = Questions(runner)
-    values = [plan_measurement(questions, mp) for mp in measurements]
-    questions.run()
+    queries = Queries(runner)
+    values = [plan_measurement(queries, mp) for mp in measurements]
+    queries.run()
     return [value() for value in values]
 
 
-def measure_as_one_tensor(runner: Runner, measurements: Sequence[Any]) -> Tensor:
-    """The same in torch, flattened and joined: (rows, values)."""
-    questions = Questions(runner)
-    values = [plan_measurement(questions, mp) for mp in measurements]
-    questions.run()
-    places = [value.place for value in values if isinstance(value, _Column)]
-    if len(places) == len(values) and places == list(range(questions.means.shape[1])):
-        return questions.means
+def measure_as_one_tensor(runner: Runner, measurements: Sequence[MeasurementProcess]) -> Tensor:
+    """The values of all the measurements, flattened and joined into one tensor (rows, values)."""
+    queries = Queries(runner)
+    values = [plan_measurement(queries, mp) for mp in measurements]
+    queries.run()
+    # Most models measure a list of words, and the engine's own tensor is then the result.
+    columns = [value.column for value in values if isinstance(value, WordMean)]
+    if len(columns) == len(values) and columns == list(range(queries.means.shape[1])):
+        return queries.means
     return torch.cat([value().reshape(runner.rows, -1) for value in values], 1)

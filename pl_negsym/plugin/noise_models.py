@@ -5,25 +5,33 @@
 
 from collections.abc import Iterator
 from math import pi
-from typing import Any
 
 import pennylane as qp
 from pennylane.exceptions import DeviceError
+from pennylane.operation import Operator
+from pennylane.tape import QuantumScript
+from pennylane.wires import Wires
 
 from pl_negsym.plugin.queuing import unrecorded
+from pl_negsym.plugin.transforms import Transformed
 
 _ENTANGLERS = (qp.CNOT, qp.CZ, qp.ECR)
 
 
-def _on_hardware(op: Any) -> Iterator[tuple[Any, list[Any]]]:
-    """How devices apply a gate, up to a phase: one of their own gates, and the sequence that uses it."""
+def _native_forms(op: Operator) -> Iterator[tuple[Operator, list[Operator]]]:
+    """The ways in which devices apply a gate, up to a phase.
+
+    Each is a native gate, which a noise model may have a rule for, and a sequence that leads to it.
+    """
     if type(op) in (qp.RX, qp.RY):
         axis = pi / 2 if type(op) is qp.RX else 0
-        pulse, wires = qp.SX(op.wires), op.wires
+        wires = op.wires
+        pulse = qp.SX(wires)
         yield pulse, [qp.RZ(axis, wires), pulse, qp.RZ(op.data[0] + pi, wires), pulse, qp.RZ(pi - axis, wires)]
     elif type(op) is qp.H:
-        pulse, turn = qp.SX(op.wires), qp.RZ(pi / 2, op.wires)
-        yield pulse, [turn, pulse, turn]
+        pulse = qp.SX(op.wires)
+        quarter_turn = qp.RZ(pi / 2, op.wires)
+        yield pulse, [quarter_turn, pulse, quarter_turn]
     elif type(op) is qp.CZ:
         for gate in (qp.CNOT, qp.ECR):
             yield gate(op.wires), [qp.H(op.wires[1]), qp.CNOT(op.wires), qp.H(op.wires[1])]
@@ -34,10 +42,10 @@ def _on_hardware(op: Any) -> Iterator[tuple[Any, list[Any]]]:
         yield qp.ECR(op.wires), [qp.Z(control), qp.ECR(op.wires), *undo]
 
 
-def _tolerant(rule: Any) -> Any:
-    """The rules for `Reset` that `qp.from_qiskit_noise` makes raise on a controlled gate, where they mean no."""
+def _tolerant(rule: qp.BooleanFn) -> qp.BooleanFn:
+    """A rule that does not raise where it means no, as `qp.from_qiskit_noise`'s for `Reset` do on a controlled gate."""
 
-    def applies(op: Any) -> bool:
+    def applies(op: Operator) -> bool:
         try:
             return rule(op)
         except ValueError as error:
@@ -48,31 +56,40 @@ def _tolerant(rule: Any) -> Any:
     return qp.BooleanFn(applies, str(rule))
 
 
-def _matches(gates: list[Any], model: Any) -> set[tuple[Any, type]]:
+def _matches(gates: list[Operator], model: qp.NoiseModel) -> set[tuple[qp.BooleanFn, type]]:
     """Each rule that applies, with each kind of gate that it applies to."""
     return {(rule, type(gate)) for rule in model.model_map for gate in gates if rule(gate)}
 
 
-def _is_noisy(op: Any, model: Any) -> bool:
+def _is_noisy(op: Operator, model: qp.NoiseModel) -> bool:
     return any(rule(op) for rule in model.model_map)
 
 
-def _noisy_form(op: Any, model: Any) -> list[Any] | None:
+def _one_step_towards_noise(op: Operator, model: qp.NoiseModel) -> list[Operator]:
+    """A native form of `op` that the model has a rule for, or else its decomposition. It is empty without either."""
+    for native_gate, gates in _native_forms(op):
+        if _is_noisy(native_gate, model):
+            return gates
+    if not op.has_decomposition or isinstance(op, qp.StatePrep):
+        return []
+    return [part for part in op.decomposition() if not isinstance(part, qp.GlobalPhase)]
+
+
+def _noisy_form(op: Operator, model: qp.NoiseModel) -> list[Operator] | None:
     """`op` as gates of which some have noise, or `None` if it has no such form."""
     if _is_noisy(op, model):
         return [op]
-    parts = next((gates for native, gates in _on_hardware(op) if _is_noisy(native, model)), None)
-    if parts is None:
-        if not op.has_decomposition or isinstance(op, qp.StatePrep):
-            return None
-        parts = [part for part in op.decomposition() if not isinstance(part, qp.GlobalPhase)]
+    parts = _one_step_towards_noise(op, model)
     forms = [_noisy_form(part, model) for part in parts]
     if not any(forms):
         return None
-    return [gate for part, form in zip(parts, forms, strict=True) for gate in form or [part]]
+    gates = []
+    for part, form in zip(parts, forms, strict=True):
+        gates += form or [part]
+    return gates
 
 
-def _require_coupled(gates: list[Any], model: Any, wires: Any) -> None:
+def _require_coupled(gates: list[Operator], model: qp.NoiseModel, wires: Wires) -> None:
     """Refuse a gate between two noisy qubits that the modelled device does not join. It would come out ideal."""
     noisy_wires = {wire for gate in gates if _is_noisy(gate, model) for wire in gate.wires}
     for gate in gates:
@@ -88,7 +105,7 @@ def _require_coupled(gates: list[Any], model: Any, wires: Any) -> None:
 
 
 @qp.transform
-def apply_noise_model(tape: Any, model: Any) -> Any:
+def apply_noise_model(tape: QuantumScript, model: qp.NoiseModel) -> Transformed:
     """`qp.add_noise`, after decomposing the gates if a rule names a gate that appears only then.
 
     Refuses a model that does nothing.
@@ -98,8 +115,11 @@ def apply_noise_model(tape: Any, model: Any) -> Any:
         rules = {_tolerant(rule): noise for rule, noise in model.model_map.items()}
         model = qp.NoiseModel(rules, model.meas_map, **model.metadata)
         gates = tape.operations
-        decomposed = [gate for op in gates for gate in _noisy_form(op, model) or [op]]
-        if _matches(decomposed, model) - _matches(gates, model):
+        decomposed = []
+        for op in gates:
+            decomposed += _noisy_form(op, model) or [op]
+        new_matches = _matches(decomposed, model) - _matches(gates, model)
+        if new_matches:
             _require_coupled(decomposed, model, tape.wires)
             gates = decomposed
         on_gates = any(_is_noisy(gate, model) for gate in gates)

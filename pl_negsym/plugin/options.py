@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import pennylane as qp
+from pennylane.transforms.core import Transform
+
+# What `qp.QNode` takes as its `diff_method`: a name, a gradient transform, or `None` for no gradient.
+DiffMethod = str | Transform | None
 
 
 class Keep(enum.Enum):
@@ -19,9 +23,10 @@ class Keep(enum.Enum):
 KEEP = Keep.KEEP
 
 # The arguments of `qp.QNode` that a backend passes on, with their defaults. The first three belong to a `diff_method`.
-GRADIENT_OPTIONS: dict[str, Any] = {"gradient_kwargs": {}, "grad_on_execution": "best", "device_vjp": False}
+GRADIENT_OPTIONS: dict[str, object] = {"gradient_kwargs": {}, "grad_on_execution": "best", "device_vjp": False}
 OPTIONS = GRADIENT_OPTIONS | {"postselect_mode": None, "mcm_method": None, "executor_backend": None}
 
+# The values of `diff_method` that ask for each of these two ways.
 FINITE_DIFFERENCES = ("finite-diff", "spsa", qp.gradients.finite_diff, qp.gradients.spsa_grad)
 PARAMETER_SHIFT = ("best", "parameter-shift", qp.gradients.param_shift)
 

@@ -8,11 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from math import pi
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import pennylane as qp
+from pennylane.operation import Operator
 from pennylane.ops.op_math.adjoint import AdjointOperation
 from pennylane.ops.op_math.pow import PowOperation
+from pennylane.typing import TensorLike
 
 from pl_negsym.circuit import Gate, gates
 from pl_negsym.circuit.gates import Channel, Kind, PauliGate
@@ -54,15 +56,16 @@ KINDS: dict[type, PauliGate] = {
     qp.CCZ: gates.CZ.controlled(),
     qp.CSWAP: gates.SWAP.controlled(),
 }
-# Those that are several, each with the place of its angle among the operation's.
+# Those that are a sequence of entries. Each comes with the index of its angle among the operation's, if it takes one.
 _ROT = ((gates.RZ, 0), (gates.RY, 1), (gates.RZ, 2))
 _SEQUENCES: dict[type, Sequence[tuple[PauliGate, int | None]]] = {
     qp.Rot: _ROT,
-    qp.CRot: [(kind.controlled(), place) for kind, place in _ROT],
+    qp.CRot: [(kind.controlled(), index) for kind, index in _ROT],
     qp.U2: ((gates.PHASE, 1), (gates.RY.at(pi / 2), None), (gates.PHASE, 0)),
     qp.U3: ((gates.PHASE, 2), (gates.RY, 0), (gates.PHASE, 1)),
 }
 CHANNELS = {getattr(qp, name): name for name in gates.CHANNELS}
+_PAULI_ROTATIONS = {qp.MultiRZ, qp.PauliRot, qp.GlobalPhase}
 _IDLE = {qp.Identity, qp.Barrier, qp.Snapshot, qp.WireCut}
 _ADJOINTS = {qp.ops.Adjoint, AdjointOperation}
 _POWERS = {qp.ops.Pow, PowOperation}
@@ -74,68 +77,83 @@ class Step(NamedTuple):
     """A gate or a template, on wires under the user's labels, with its parameters in any library's arrays.
 
     Attributes:
+        kind: The entry of the gate table, or the template.
+        wires: The labels of its wires.
+        values: Its parameters.
         axes: The number of axes that each value has without a batch. Single angles need no entry.
     """
 
     kind: Kind | Template
     wires: tuple[Hashable, ...]
-    values: tuple[Any, ...] = ()
+    values: tuple[TensorLike, ...] = ()
     axes: tuple[int, ...] = ()
 
 
 class Reader(ABC):
-    """Turns operations into `steps`."""
+    """Turns PennyLane's operations into `steps`. A subclass says in `add_other` what becomes of the unknown ones."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.is_nested = False  # inside an adjoint or a power, where no state can be prepared
 
     @abstractmethod
-    def add_other(self, op: Any) -> None:
+    def add_other(self, op: Operator) -> None:
         """Take an operation that is not made of the table's gates."""
 
-    def add_all(self, operations: Iterable[Any]) -> Self:
+    def add_all(self, operations: Iterable[Operator]) -> Self:
+        """Read these operations in order, and return the reader."""
         for op in operations:
             self.add(op)
         return self
 
-    def add(self, op: Any) -> None:
-        operation = type(op)
-        if kind := KINDS.get(operation):
+    def add(self, op: Operator) -> None:
+        """Append the steps of one operation."""
+        op_type = type(op)
+        if kind := KINDS.get(op_type):
             self.steps.append(Step(kind, op.wires.labels, op.data))
-        elif operation in _SEQUENCES:
-            for kind, place in _SEQUENCES[operation]:
-                self.steps.append(Step(kind, op.wires.labels, () if place is None else (op.data[place],)))
-        elif operation in (qp.MultiRZ, qp.PauliRot, qp.GlobalPhase):
+        elif op_type in _SEQUENCES:
+            for kind, index in _SEQUENCES[op_type]:
+                values = () if index is None else (op.data[index],)
+                self.steps.append(Step(kind, op.wires.labels, values))
+        elif op_type in _PAULI_ROTATIONS:
             self.steps.append(_rotation(op))
-        elif operation is qp.ops.Prod:
+        elif op_type is qp.ops.Prod:
             self.add_all(reversed(op.operands))
-        elif operation in _ADJOINTS:
+        elif op_type in _ADJOINTS:
             self.steps += _inverse(self._steps_of(op.base))
-        elif operation in _POWERS and isinstance(op.z, Integral) and abs(power := int(op.z)) <= _MOST_REPEATS:
-            steps = self._steps_of(op.base)
-            self.steps += (steps if power > 0 else _inverse(steps)) * abs(power)
-        elif operation in _CONTROLLED and _is_in_table(op.base) and len(op.wires) <= _MOST_CONTROLLED_WIRES:
+        elif op_type in _POWERS and isinstance(op.z, Integral) and abs(int(op.z)) <= _MOST_REPEATS:
+            self._add_power(op.base, int(op.z))
+        elif op_type in _CONTROLLED and _is_in_table(op.base) and len(op.wires) <= _MOST_CONTROLLED_WIRES:
             self.steps += [_controlled(step, op) for step in self._steps_of(op.base)]
-        elif operation not in _IDLE:
+        elif op_type not in _IDLE:
             self.add_other(op)
 
-    def is_untouched(self, op: Any) -> bool:
+    def _add_power(self, base: Operator, power: int) -> None:
+        steps = self._steps_of(base)
+        if power <= 0:
+            steps = _inverse(steps)
+        self.steps += steps * abs(power)
+
+    def is_untouched(self, op: Operator) -> bool:
         """Whether the operation's wires are still in |0>."""
         wires = set(op.wires)
         return not self.is_nested and all(wires.isdisjoint(step.wires) for step in self.steps)
 
-    def _steps_of(self, op: Any) -> list[Step]:
-        steps, was_nested = self.steps, self.is_nested
-        self.steps, self.is_nested = [], True
+    def _steps_of(self, op: Operator) -> list[Step]:
+        """The steps of an operation inside another. They are returned, and not appended."""
+        outer_steps = self.steps
+        was_nested = self.is_nested
+        self.steps = []
+        self.is_nested = True
         try:
             self.add(op)
             return self.steps
         finally:
-            self.steps, self.is_nested = steps, was_nested
+            self.steps = outer_steps
+            self.is_nested = was_nested
 
 
-def in_simpler_gates(op: Any) -> list[Any] | None:
+def in_simpler_gates(op: Operator) -> list[Operator] | None:
     """An operation as others that are nearer to the gate table, or `None` if it has no such form."""
     if op.has_decomposition:
         return op.decomposition()
@@ -144,7 +162,8 @@ def in_simpler_gates(op: Any) -> list[Any] | None:
     return None
 
 
-def _rotation(op: Any) -> Step:
+def _rotation(op: Operator) -> Step:
+    """One of `_PAULI_ROTATIONS` as a step, on the wires where its Pauli word is not the identity."""
     if type(op) is qp.GlobalPhase:
         return Step(gates.GLOBAL_PHASE, (), op.data)
     word = op.hyperparameters["pauli_word"] if type(op) is qp.PauliRot else "Z" * len(op.wires)
@@ -152,10 +171,10 @@ def _rotation(op: Any) -> Step:
     return Step(gates.rotation(word.replace("I", "")), wires, op.data)
 
 
-def _is_in_table(op: Any) -> bool:
+def _is_in_table(op: Operator) -> bool:
     if type(op) in _ADJOINTS:
         return _is_in_table(op.base)
-    return type(op) in KINDS or type(op) in _SEQUENCES or type(op) in (qp.MultiRZ, qp.PauliRot, qp.GlobalPhase)
+    return type(op) in KINDS or type(op) in _SEQUENCES or type(op) in _PAULI_ROTATIONS
 
 
 def _inverse(steps: Sequence[Step]) -> list[Step]:
@@ -165,21 +184,30 @@ def _inverse(steps: Sequence[Step]) -> list[Step]:
 
 
 @functools.cache
-def _with_controls(kind: PauliGate, values: tuple[bool, ...]) -> PauliGate:
-    for value in reversed(values):
+def _with_controls(kind: PauliGate, control_values: tuple[bool, ...]) -> PauliGate:
+    for value in reversed(control_values):
         kind = kind.controlled(value)
     return kind
 
 
-def _controlled(step: Step, op: Any) -> Step:
+def _controlled(step: Step, op: Operator) -> Step:
+    """A step of the base of a controlled operation, under that operation's controls."""
     kind = _with_controls(step.kind, tuple(map(bool, op.control_values)))
     return Step(kind, (*op.control_wires, *step.wires), step.values)
 
 
-def as_operations(own_gates: Iterable[Gate], wires: Sequence[Hashable], angles: Sequence[Any]) -> list[Any]:
-    """The other way: gates that PennyLane has a class for, with `angles` by slot. They are queued like any other."""
+def as_operations(
+    table_gates: Iterable[Gate], wires: Sequence[Hashable], angles: Sequence[TensorLike]
+) -> list[Operator]:
+    """Turn our gates back into PennyLane's operations, which an open circuit records like any other.
+
+    Args:
+        table_gates: Channels, and gates that PennyLane has a class for.
+        wires: The label of each of their wires.
+        angles: The angle for each of their slots.
+    """
     operations = []
-    for gate in own_gates:
+    for gate in table_gates:
         labels = [wires[wire] for wire in gate.wires]
         if isinstance(gate.kind, Channel):
             operations.append(getattr(qp, gate.kind.name)(gate.kind.strength, labels))

@@ -1,38 +1,49 @@
 """What a circuit returns, as the one tensor that a module gives."""
 
-from typing import Any
-
 import pennylane as qp
 import torch
 from pennylane.measurements import MeasurementProcess
+from pennylane.typing import Result
 from torch import Tensor
 
 from pl_negsym.tensors import as_tensor
 
 
 def result_dtype(values: Tensor, real: torch.dtype) -> torch.dtype:
-    """`real`, or its complex twin if `values` are complex."""
+    """The dtype `real`, or the complex dtype of that precision if `values` are complex."""
     return real.to_complex() if values.is_complex() else real
 
 
-def measurements_of(returned: Any) -> list[Any]:
-    """What a circuit has returned as one list, however it was nested."""
+def _is_measurement(value: object) -> bool:
+    return isinstance(value, MeasurementProcess)
+
+
+def measurements_of(returned: object) -> list[MeasurementProcess]:
+    """The measurements that a circuit's function has returned, as one list, however they were nested."""
     if isinstance(returned, list | tuple) and all(isinstance(part, MeasurementProcess) for part in returned):
-        measurements = list(returned)
+        measurements = list(returned)  # `qp.pytrees` goes by exact types, and would take a named tuple for a leaf
     else:
-        measurements = qp.pytrees.flatten(returned, lambda leaf: isinstance(leaf, MeasurementProcess))[0]
+        measurements, _ = qp.pytrees.flatten(returned, is_leaf=_is_measurement)
     if any(isinstance(mp, qp.measurements.CountsMP) for mp in measurements):
         raise TypeError("A module gives tensors, and qp.counts gives a dict. Measure qp.probs or qp.sample.")
     return measurements
 
 
-def flattened(results: Any, batch: int | None) -> Tensor:
-    """A QNode's results, however they are nested, as (batch or 1, values)."""
-    return torch.cat([as_tensor(part).reshape(batch or 1, -1) for part in qp.pytrees.flatten(results)[0]], 1)
+def flattened(results: Result, batch: int | None) -> Tensor:
+    """A QNode's results, however they are nested, as one tensor (batch or 1, values)."""
+    arrays, _ = qp.pytrees.flatten(results)
+    return torch.cat([as_tensor(array).reshape(batch or 1, -1) for array in arrays], 1)
 
 
-def shaped_like(values: Tensor, batch: int | None, rows: int | None, like: Tensor) -> Tensor:
-    """Values (batch or 1, count) in the form that `Backend.run` promises."""
+def as_module_output(values: Tensor, batch: int | None, rows: int | None, reference: Tensor) -> Tensor:
+    """Bring a circuit's results into the form that `Backend.run` promises.
+
+    Args:
+        values: The results (batch or 1, values).
+        batch: The size of the batch that the circuit's gates made, if they made one.
+        rows: The rows that the circuit was given, or `None` for a flat result.
+        reference: The result gets its precision and its device. Integer samples stay integers.
+    """
     if rows is not None and batch not in (None, rows):
         raise ValueError(
             f"The circuit got {rows} rows, but made a batch of {batch}. With broadcast=True, index features as "
@@ -42,4 +53,6 @@ def shaped_like(values: Tensor, batch: int | None, rows: int | None, like: Tenso
         values = values.T.flatten()
     elif batch is None:
         values = values.expand(rows, -1)
-    return values.to(torch.long if values.dtype == torch.long else result_dtype(values, like.dtype)).to(like.device)
+    if values.dtype != torch.long:
+        values = values.to(result_dtype(values, reference.dtype))
+    return values.to(reference.device)

@@ -1,28 +1,43 @@
 """What we know of other people's devices: how to open and seed them, and how much memory they take."""
 
 import io
+from collections.abc import Hashable, Mapping, Sequence
 from importlib import import_module
-from typing import Any
 
 import cloudpickle
 import pennylane as qp
+from pennylane.devices import Device
 from pennylane.exceptions import DeviceError
+from pennylane.transforms.core import Transform
 
 from pl_negsym.engines.limits import require_memory
 
 OURS = "negsym.qubit"
 WORKING_COPIES = 5  # of the state, in an adjoint gradient
+_AMPLITUDE_BYTES = 16  # complex128
 
-# The amplitudes that each qubit multiplies a simulator's state by.
-_AMPLITUDES = {
-    **dict.fromkeys(["default.qubit", "lightning.qubit", "lightning.kokkos", "lightning.gpu", "qiskit.aer"], 2),
+# For each simulator, the factor by which one more qubit grows its state: 2 for a vector, 4 for a density matrix.
+_GROWTH_PER_QUBIT = {
+    "default.qubit": 2,
     "default.mixed": 4,
+    "lightning.qubit": 2,
+    "lightning.kokkos": 2,
+    "lightning.gpu": 2,
+    "qiskit.aer": 2,
 }
+# The name under which each simulator takes its seed.
 _SEED_ARGUMENTS = {
-    **dict.fromkeys(["default.qubit", "default.mixed", "default.clifford", "reference.qubit"], "seed"),
-    **dict.fromkeys(["lightning.qubit", "lightning.kokkos", "lightning.gpu"], "seed"),
-    **dict.fromkeys(["qiskit.aer", "qiskit.basicsim"], "seed_simulator"),
+    "default.qubit": "seed",
+    "default.mixed": "seed",
+    "default.clifford": "seed",
+    "reference.qubit": "seed",
+    "lightning.qubit": "seed",
+    "lightning.kokkos": "seed",
+    "lightning.gpu": "seed",
+    "qiskit.aer": "seed_simulator",
+    "qiskit.basicsim": "seed_simulator",
 }
+# What to install for a device, by its name or by the part of that before the dot.
 _PLUGINS = {
     "lightning.gpu": "pennylane-lightning-gpu (the extra `gpu`)",
     "lightning.kokkos": "pennylane-lightning-kokkos (the extra `kokkos`)",
@@ -31,18 +46,18 @@ _PLUGINS = {
 
 
 def state_bytes(name: str, n_wires: int) -> int:
-    """The size of a simulator's state, or 0 for a device that keeps none that we know of."""
-    return 16 * _AMPLITUDES[name] ** n_wires if name in _AMPLITUDES else 0
+    """The bytes in a simulator's state, or 0 for a device that keeps none that we know of."""
+    if name not in _GROWTH_PER_QUBIT:
+        return 0
+    return _AMPLITUDE_BYTES * _GROWTH_PER_QUBIT[name] ** n_wires
 
 
 def require_state(name: str, n_wires: int, copies: int = WORKING_COPIES) -> None:
-    """Refuse a circuit whose state, so many times over, the simulator cannot hold."""
-    narrower = f"Use fewer qubits. A circuit that is shallow, a star or a tree may fit on the default backend, {OURS}."
-    require_memory(
-        copies * state_bytes(name, n_wires),
-        f"{name} with {n_wires} qubits",
-        narrower if copies == WORKING_COPIES else f"Backprop keeps a state for each gate. {narrower}",
-    )
+    """Refuse a circuit if so many copies of the simulator's state would pass the memory limit."""
+    advice = f"Use fewer qubits. A circuit that is shallow, a star or a tree may fit on the default backend, {OURS}."
+    if copies != WORKING_COPIES:
+        advice = f"Backprop keeps a state for each gate. {advice}"
+    require_memory(copies * state_bytes(name, n_wires), f"{name} with {n_wires} qubits", advice)
 
 
 def samples_shot_by_shot(name: str) -> bool:
@@ -50,24 +65,25 @@ def samples_shot_by_shot(name: str) -> bool:
     return name == OURS or name.startswith(("default.", "lightning."))
 
 
-def short_name(device: Any) -> str:
+def short_name(device: Device) -> str:
     """The name that `qp.device` knows. Plugins on the older interface, such as Qiskit's, keep it apart."""
     return getattr(device, "short_name", device.name)
 
 
-def _seed_options(name: str, seed: int) -> dict[str, Any]:
-    """Without these, a simulator would take its seed from NumPy's global generator."""
+def _seed_options(name: str, seed: int) -> dict[str, object]:
+    """The arguments that seed a simulator. Without them it would take its seed from NumPy's global generator."""
     if name == "cirq.simulator":
         return {"simulator": import_module("cirq").Simulator(seed=seed)}
     return {_SEED_ARGUMENTS[name]: seed} if name in _SEED_ARGUMENTS else {}
 
 
-def open_device(name: str, wires: Any, seed: int) -> Any:
+def open_device(name: str, wires: Sequence[Hashable] | None, seed: int) -> Device:
     """`qp.device(name)`, seeded if it takes a seed, with errors that say what to do."""
     try:
         return qp.device(name, wires=wires, **_seed_options(name, seed))
     except (DeviceError, ImportError) as error:
-        plugin = _PLUGINS.get(name) or _PLUGINS.get(name.split(".")[0], "the PennyLane plugin that provides it")
+        family = name.split(".")[0]
+        plugin = _PLUGINS.get(name) or _PLUGINS.get(family, "the PennyLane plugin that provides it")
         raise DeviceError(f"The backend {name!r} is not available. Check its name, or install {plugin}.") from error
     except TypeError as error:
         raise DeviceError(
@@ -75,32 +91,38 @@ def open_device(name: str, wires: Any, seed: int) -> Any:
         ) from error
 
 
-def _imported(module: str, name: str) -> Any:
+def _imported(module: str, name: str) -> object:
     return getattr(import_module(module), name)
 
 
-def _transformed(device: Any, transform: Any, args: Any, kwargs: Any) -> Any:
+def _transformed(device: Device, transform: Transform, args: Sequence[object], kwargs: Mapping[str, object]) -> Device:
     return transform(device, *args, **kwargs)
 
 
-class _PennyLanePickler(cloudpickle.Pickler):
-    """Pickles what PennyLane's objects cannot on their own."""
+def _is_lightning_state(value: object) -> bool:
+    cls = type(value)
+    return cls.__name__.endswith("StateVector") and cls.__module__.startswith("pennylane_lightning.")
 
-    def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
-        if kind.__name__.endswith("StateVector") and kind.__module__.startswith("pennylane_lightning."):
+
+class _PennyLanePickler(cloudpickle.Pickler):
+    """Pickles those of PennyLane's objects that cannot be pickled as they are."""
+
+    def reducer_override(self, value: object) -> object:
+        """A function and its arguments that rebuild `value`, as `__reduce__` would give them."""
+        if _is_lightning_state(value):
             return type(None), ()  # a device without its last state makes one anew
-        if isinstance(value, qp.devices.Device) and hasattr(value, "original_device"):
+        if isinstance(value, Device) and hasattr(value, "original_device"):  # a device with a transform applied to it
             return _transformed, (value.original_device, value.transform, value.targs, value.tkwargs)
-        if isinstance(value, qp.transforms.core.Transform) and value.tape_transform.__module__.startswith("pennylane."):
-            module, name = value.tape_transform.__module__, value.tape_transform.__name__
+        if isinstance(value, Transform) and value.tape_transform.__module__.startswith("pennylane."):
+            module = value.tape_transform.__module__
+            name = value.tape_transform.__name__
             if getattr(import_module(module), name, None) is value:
                 return _imported, (module, name)
         return super().reducer_override(value)
 
 
-def pickled(value: Any) -> bytes:
-    """Something that holds functions, transforms or a device, with the device's options and seed."""
+def pickled(value: object) -> bytes:
+    """Pickle something that may hold functions, transforms or a device. A device keeps its options and its seed."""
     buffer = io.BytesIO()
     _PennyLanePickler(buffer).dump(value)
     return buffer.getvalue()
