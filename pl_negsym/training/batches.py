@@ -1,35 +1,43 @@
-"""The forms that data may take, as one source of batches."""
+"""The forms that data may take, as one source of batches.
+
+A *column* is one of the arrays that share their first axis, such as x or y in `(x, y)`. A *row* is one example.
+"""
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from pl_negsym.checks import check_count
 from pl_negsym.randomness import current_generator, seeded
+from pl_negsym.training.losses import TargetCheck
 
-Batch = Sequence[Tensor]
+Columns = ArrayLike | Sequence[ArrayLike]
+Data = Columns | Dataset | DataLoader | None
+Batch = Sequence[Tensor]  # the same rows of each column
 BatchSize = int | Literal["auto"] | None
 
-_USUAL_SIZE = 32
+DEFAULT_BATCH_SIZE = 32
 
 
 def count_rows(batch: Batch) -> int:
-    """Rows in a batch. A step without data counts as one."""
+    """The number of rows in a batch. A step without data counts as one."""
     return batch[0].shape[0] if batch else 1
 
 
 def _checksum(tensor: Tensor, so_far: int = 0) -> int:
-    return zlib.crc32(tensor.detach().cpu().contiguous().view(torch.uint8).numpy().data, so_far)
+    raw_bytes = tensor.detach().cpu().contiguous().view(torch.uint8)
+    return zlib.crc32(raw_bytes.numpy().data, so_far)
 
 
 class Batches:
-    """Batches from arrays that share a first axis, a Dataset, a DataLoader or `None`.
+    """Batches on the model's device, from arrays that share a first axis, a Dataset, a DataLoader or `None`.
 
     Args:
         data: As for `fit`.
@@ -42,45 +50,59 @@ class Batches:
         size: Rows in a batch, unless a DataLoader makes them.
     """
 
-    def __init__(
-        self, data: Any, size: BatchSize, weight: Tensor, check_targets: Callable[[Tensor], None] | None
-    ) -> None:
+    def __init__(self, data: Data, size: BatchSize, weight: Tensor, check_targets: TargetCheck | None) -> None:
         self._weight = weight
         self._check_targets = check_targets
-        self.columns: list[Tensor] = []
-        self._source: DataLoader | Dataset | None = None
         if type(data) is TensorDataset:  # a subclass may change the rows that it hands out
             data = data.tensors
         if isinstance(data, DataLoader) and size not in ("auto", None, data.batch_size):
             raise ValueError(f"batch_size is {size}, but the DataLoader's is {data.batch_size}. Set it there alone.")
+
+        self.columns: list[Tensor] = []
+        self._source: DataLoader | Dataset | None = None
+        self._rows = 1  # without data, an epoch is one step
         if isinstance(data, DataLoader | Dataset):
             self._source = data
-            if not len(data):  # type: ignore[arg-type]
+            length = len(data)  # type: ignore[arg-type]
+            if not length:
                 raise ValueError("data must hold at least one row, but it is empty.")
+            if isinstance(data, Dataset):
+                self._rows = length
         elif data is not None:
-            self.columns = self._read(data)
-        self._rows = len(data) if isinstance(data, Dataset) else count_rows(self.columns)  # type: ignore[arg-type]
+            self.columns = self._read_columns(data)
+            self._rows = count_rows(self.columns)
+
         if size is None:
             self.size = self._rows
+        elif size == "auto":
+            self.size = DEFAULT_BATCH_SIZE
         else:
-            self.size = _USUAL_SIZE if size == "auto" else check_count("batch_size", size, 1)
+            self.size = check_count("batch_size", size, 1)
 
     @property
     def rows(self) -> int:
-        """Rows in an epoch. For a DataLoader, at most that."""
+        """Rows in an epoch. For a DataLoader, whose last batch may be short, this is an upper bound."""
         if isinstance(self._source, DataLoader):
             return len(self._source) * (self._source.batch_size or 1)
         return self._rows
+
+    def __len__(self) -> int:
+        """Batches in an epoch."""
+        if isinstance(self._source, DataLoader):
+            return len(self._source)
+        return math.ceil(self._rows / self.size)
 
     def resize(self, size: int) -> None:
         """Give batches of this size, unless a DataLoader makes them."""
         if not isinstance(self._source, DataLoader):
             self.size = size
 
-    def _read(self, data: Any) -> list[Tensor]:
-        columns = [self._tensor(column) for column in (data if isinstance(data, tuple | list) else [data])]
+    def _read_columns(self, data: Columns) -> list[Tensor]:
+        """One array, or a tuple or list of arrays, as checked tensors."""
+        arrays = data if isinstance(data, tuple | list) else [data]
+        columns = [self._as_column(array) for array in arrays]
         lengths = [len(column) if column.ndim else 0 for column in columns]
-        if len(set(lengths)) != 1 or not lengths[0]:
+        if len(set(lengths)) != 1 or lengths[0] == 0:
             raise ValueError(
                 "data must be arrays such as (x, y) with the same number of rows, at least one, "
                 f"but their lengths are {lengths[:5]}."
@@ -89,17 +111,19 @@ class Batches:
             self._check_targets(columns[-1])
         return columns
 
-    def _tensor(self, column: Any) -> Tensor:
-        if isinstance(column, Tensor):
+    def _as_column(self, array: object) -> Tensor:
+        """An array on the model's device. A tensor keeps its dtype, and other floats take the model's."""
+        device = self._weight.device
+        if isinstance(array, Tensor):
             # Autograd cannot keep a tensor that was made under `torch.inference_mode`.
-            return column.to(self._weight.device, copy=column.is_inference())
-        tensor = torch.from_numpy(np.array(column))
-        return tensor.to(self._weight.device, self._weight.dtype if tensor.is_floating_point() else None)
-
-    def __len__(self) -> int:
-        return len(self._source) if isinstance(self._source, DataLoader) else math.ceil(self._rows / self.size)
+            return array.to(device, copy=array.is_inference())
+        tensor = torch.from_numpy(np.array(array))
+        if tensor.is_floating_point():
+            return tensor.to(device, self._weight.dtype)
+        return tensor.to(device)
 
     def _loader(self, shuffle: bool) -> DataLoader:
+        """The user's DataLoader, or one for an epoch over their Dataset."""
         assert self._source is not None
         if isinstance(self._source, DataLoader):
             return self._source
@@ -110,8 +134,10 @@ class Batches:
         return DataLoader(self._source, self.size, sampler=order, generator=torch.Generator())
 
     def epoch(self, *, shuffle: bool) -> Iterator[Batch]:
+        """The batches of one pass over the data. A user's DataLoader decides for itself whether to shuffle."""
         if self._source is not None:
-            yield from map(self._read, self._loader(shuffle))
+            for batch in self._loader(shuffle):
+                yield self._read_columns(batch)
         elif len(self) == 1:
             yield self.columns
         elif shuffle:
@@ -119,19 +145,26 @@ class Batches:
             for rows in order.to(self._weight.device).split(self.size):
                 yield [column.index_select(0, rows) for column in self.columns]
         else:
-            yield from zip(*(column.split(self.size) for column in self.columns), strict=True)
+            split_columns = [column.split(self.size) for column in self.columns]
+            yield from zip(*split_columns, strict=True)
 
     def generators(self) -> list[torch.Generator]:
-        """Those that a user's DataLoader and its sampler were given."""
+        """The random generators that a user's DataLoader and its samplers were given."""
         if not isinstance(self._source, DataLoader):
             return []
-        owners = self._source, self._source.sampler, getattr(self._source.batch_sampler, "sampler", None)
-        found = (getattr(owner, "generator", None) for owner in owners)
-        return [generator for generator in found if isinstance(generator, torch.Generator)]
+        loader = self._source
+        sampler_of_batches = getattr(loader.batch_sampler, "sampler", None)
+        generators = []
+        for owner in (loader, loader.sampler, sampler_of_batches):
+            generator = getattr(owner, "generator", None)
+            if isinstance(generator, torch.Generator):
+                generators.append(generator)
+        return generators
 
     def fingerprint(self) -> list[int]:
-        """Numbers that change with the batch size, and with data that was given as arrays."""
-        return [len(self), self.size, *map(_checksum, self.columns)]
+        """Numbers that change with the batch size, and with data that were given as arrays."""
+        checksums = [_checksum(column) for column in self.columns]
+        return [len(self), self.size, *checksums]
 
     def loaded_fingerprint(self) -> list[int]:
         """A checksum for each column of a Dataset or DataLoader, from one pass with fixed seeds."""

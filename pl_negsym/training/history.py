@@ -7,10 +7,14 @@ if TYPE_CHECKING:
 
 
 class History(dict[str, list[float]]):
-    """One value an epoch under each name: `"loss"`, and with validation `"val_loss"`, `"val_accuracy"`.
+    """The learning curves that `fit` returns: a dict from a curve's name to its value after each epoch.
+
+    `"loss"` is the training loss. Validation data add `"val_loss"`, and a curve such as `"val_accuracy"` for each
+    metric.
 
     Attributes:
-        best_epoch: Index of the epoch whose weights the model holds after validation, else `None`.
+        best_epoch: The index of the epoch with the best monitored score, whose weights the model holds at the end.
+            It is `None` if no score was monitored.
     """
 
     best_epoch: int | None = None
@@ -21,20 +25,37 @@ class History(dict[str, list[float]]):
         return len(self.get("loss", ()))
 
     def plot(self, *names: str, ax: "Axes | None" = None) -> "Axes":
-        """Draw the named curves (by default, the losses) against the epoch."""
-        from matplotlib import pyplot  # half a second that most runs do not need
+        """Draw curves against the epoch, and mark the best epoch.
 
-        ax = ax or pyplot.subplots()[1]
-        names = names or tuple(name for name in self if name.endswith("loss"))
+        Args:
+            *names: The curves to draw. By default, the losses.
+            ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        from matplotlib import pyplot  # it takes half a second, which most runs do not need to spend
+
+        if ax is None:
+            _, ax = pyplot.subplots()
+        if not names:
+            names = tuple(name for name in self if name.endswith("loss"))
+
+        epoch_numbers = range(1, self.epochs + 1)
         for name in names:
-            ax.plot(range(1, self.epochs + 1), self[name], label=name)
+            ax.plot(epoch_numbers, self[name], label=name)
         if self.best_epoch is not None:
             ax.axvline(self.best_epoch + 1, color="grey", linestyle=":", label="best epoch")
-        ax.set(xlabel="epoch", ylabel=", ".join(dict.fromkeys(name.split("_")[-1] for name in names)))
+
+        quantities = [name.split("_")[-1] for name in names]  # "val_loss" is a "loss"
+        distinct_quantities = dict.fromkeys(quantities)
+        ax.set(xlabel="epoch", ylabel=", ".join(distinct_quantities))
         ax.legend()
         return ax
 
     def __repr__(self) -> str:
-        shown = -1 if self.best_epoch is None else self.best_epoch
-        values = "".join(f", {name}={curve[shown]:.4g}" for name, curve in self.items())
-        return f"History(epochs={self.epochs}, best_epoch={self.best_epoch}{values})"
+        shown_epoch = -1 if self.best_epoch is None else self.best_epoch
+        fields = [f"epochs={self.epochs}", f"best_epoch={self.best_epoch}"]
+        for name, curve in self.items():
+            fields.append(f"{name}={curve[shown_epoch]:.4g}")
+        return f"History({', '.join(fields)})"

@@ -18,29 +18,41 @@ def learner(n=3, shots=None, **options):
     return MetaLearner(network, BornMachine(n, shots=shots), **{"steps": 2, **options}).double()
 
 
+def trained_parameters(model):
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
 def gradient(model, tasks):
-    trained = [p for p in model.parameters() if p.requires_grad]
-    return torch.cat([g.flatten() for g in torch.autograd.grad(model.objective(*tasks), trained)])
+    gradients = torch.autograd.grad(model.objective(*tasks), trained_parameters(model))
+    return torch.cat([part.flatten() for part in gradients])
+
+
+def finite_differences(model, tasks, step=1e-6):
+    slopes = []
+    for parameter in trained_parameters(model):
+        entries = parameter.data.view(-1)
+        for index in range(len(entries)):
+            entries[index] += step
+            above = model.objective(*tasks).item()
+            entries[index] -= 2 * step
+            below = model.objective(*tasks).item()
+            entries[index] += step
+            slopes.append((above - below) / (2 * step))
+    return torch.tensor(slopes, dtype=torch.float64)
 
 
 def test_the_second_order_gradient_matches_finite_differences():
-    model, tasks, slopes = learner(), sinusoids(3, seed=0), []
-    for parameter in (p.data.view(-1) for p in model.parameters() if p.requires_grad):
-        for index in range(len(parameter)):
-            values = []
-            for step in (1e-6, -2e-6):
-                parameter[index] += step
-                values.append(model.objective(*tasks).item())
-            parameter[index] += 1e-6
-            slopes.append((values[0] - values[1]) / 2e-6)
-    expected = torch.tensor(slopes, dtype=torch.float64)
+    model = learner()
+    tasks = sinusoids(3, seed=0)
+    expected = finite_differences(model, tasks)
     torch.testing.assert_close(gradient(model, tasks), expected, atol=1e-7, rtol=1e-6)
     model.order = 1
     assert (gradient(model, tasks) - expected).abs().max() > 1e-2
 
 
 def test_the_first_order_gradient_is_the_query_gradient_at_the_adapted_angles():
-    model, tasks = learner(order=1), sinusoids(1, seed=0)
+    model = learner(order=1)
+    tasks = sinusoids(1, seed=0)
     weights = model.adapt(tasks.x_support[0], tasks.y_support[0]).born.weights
     cost = -model.network.log_likelihood(strings(3), tasks.x_query[0], tasks.y_query[0]) / 10
     expected = torch.autograd.grad(born_probs(weights) @ cost, weights)
@@ -49,7 +61,8 @@ def test_the_first_order_gradient_is_the_query_gradient_at_the_adapted_angles():
 
 @pytest.mark.parametrize("backend", ["default.qubit", "lightning.qubit", "lightning.kokkos"])
 def test_other_simulators_give_the_same_second_order_gradient(backend):
-    model, tasks = learner(2, steps=2), sinusoids(2, seed=0)
+    model = learner(2, steps=2)
+    tasks = sinusoids(2, seed=0)
     twin = model.with_backend(backend)
     assert twin.born.weights is model.born.weights
     torch.testing.assert_close(gradient(twin, tasks), gradient(model, tasks), atol=1e-9, rtol=0)
@@ -59,12 +72,13 @@ def test_other_simulators_give_the_same_second_order_gradient(backend):
 def test_sampled_meta_gradients_approach_the_exact_ones(route):
     tasks = sinusoids(2, seed=0)
     torch.manual_seed(0)
-    # A discriminator only approximates the KL term, which has tests of its own, so there it weighs little.
-    exact = learner(2) if route == "score" else learner(2, order=1, beta=0.1, samples=4000)
     if route == "score":
+        exact = learner(2)
         sampled = learner(2, estimator="score", samples=200_000)
         sampled.load_state_dict(exact.state_dict())
     else:
+        # A discriminator only approximates the KL term, which has tests of its own, so here it weighs little.
+        exact = learner(2, order=1, beta=0.1, samples=4000)
         sampled = exact.with_backend(route, shots=20_000)
     expected = gradient(exact, tasks)
     assert (gradient(sampled, tasks) - expected).norm() < 0.1 * expected.norm()
@@ -79,7 +93,8 @@ def test_shots_never_fall_back_to_first_order():
 
 @pytest.mark.parametrize("options", [{}, {"estimator": "score"}, {"shots": 64, "order": 1}])
 def test_adapt_leaves_the_learner_and_keeps_no_graph(options, tmp_path):
-    model, (x, y, query, _) = learner(**options), sinusoids(4, seed=0)
+    model = learner(**options)
+    x, y, query, _ = sinusoids(4, seed=0)
     before = copy.deepcopy(model.state_dict())
     posterior = model.adapt(x, y, batched=True)
     prediction = posterior.predict(query)
@@ -97,7 +112,8 @@ def test_adapt_leaves_the_learner_and_keeps_no_graph(options, tmp_path):
 
 
 def test_tasks_in_a_batch_adapt_as_they_would_alone():
-    model, (x, y, query, _) = learner(), sinusoids(3, seed=0)
+    model = learner()
+    x, y, query, _ = sinusoids(3, seed=0)
     torch.testing.assert_close(model(x, y, query)[2], model.adapt(x[2].numpy(), y[2].numpy())(query[2]))
 
 
@@ -111,8 +127,10 @@ def test_the_defaults_learn():
 
 @pytest.mark.parametrize("options", [{}, {"shots": 16, "order": 1}])
 def test_a_resumed_run_ends_as_an_unbroken_one(options, tmp_path):
-    whole, tasks = learner(**options), sinusoids(8, seed=0)
-    first, second = copy.deepcopy(whole), copy.deepcopy(whole)
+    whole = learner(**options)
+    tasks = sinusoids(8, seed=0)
+    first = copy.deepcopy(whole)
+    second = copy.deepcopy(whole)
     for model, epochs, name in ((whole, 2, "a"), (first, 1, "b"), (second, 2, "b")):
         fit(model, tasks, epochs=epochs, batch_size=4, seed=0, checkpoint=tmp_path / name, progress=False)
     torch.testing.assert_close(second.state_dict(), whole.state_dict(), atol=0, rtol=0)

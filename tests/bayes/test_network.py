@@ -9,16 +9,19 @@ from tests.born_oracles import strings
 
 X = torch.tensor([[1.0, 1.0], [1.0, 0.5], [0.2, -0.3], [1.0, 0.9]])
 Y = torch.tensor([0.1, 0.3, 0.2, -0.2])
+SIGMA = 2.0
 
 
 def trained(x, y, batch_size=None, **options):
-    model = BayesianNetwork(BinaryMLP([2, 1], scale=1.0, sigma=2.0), n_examples=len(x), **options)
+    model = BayesianNetwork(BinaryMLP([2, 1], scale=1.0, sigma=SIGMA), n_examples=len(x), **options)
     fit(model, (x, y), epochs=100, batch_size=batch_size, lr=0.05, schedule="cosine", progress=False)
     return model
 
 
 def test_batches_and_an_earlier_posterior_both_give_bayes_rule(tmp_path):
-    expected = (-((1.0 - 2 * strings(2)) @ X.T - Y).square().sum(-1) / 8).softmax(0)
+    weights = 1.0 - 2 * strings(2)
+    squared_errors = (weights @ X.T - Y).square().sum(-1)
+    expected = (-squared_errors / (2 * SIGMA**2)).softmax(0)
     earlier = trained(X[:2], Y[:2])
     before = earlier.born.weights.detach().clone()
     for model in (trained(X, Y, 2), trained(X[2:], Y[2:], prior=earlier)):
@@ -31,10 +34,12 @@ def test_batches_and_an_earlier_posterior_both_give_bayes_rule(tmp_path):
 @pytest.mark.parametrize("likelihood", ["gaussian", "categorical"])
 @pytest.mark.parametrize(("samples", "tolerance"), [(None, 1e-5), (40_000, 0.03)])
 def test_predictions_are_the_ensembles_moments(likelihood, samples, tolerance):
-    model, x = BayesianNetwork(BinaryMLP([2, 3], scale=0.5, likelihood=likelihood)), torch.rand(60, 2)
+    model = BayesianNetwork(BinaryMLP([2, 3], scale=0.5, likelihood=likelihood))
+    x = torch.rand(60, 2)
     torch.nn.init.normal_(model.born.weights)
     outputs = x @ (0.5 - strings(6)).view(-1, 3, 2).mT
-    outputs = outputs.softmax(-1) if likelihood == "categorical" else outputs
+    if likelihood == "categorical":
+        outputs = outputs.softmax(-1)
     shares = model.born.probs().detach()[:, None, None]
     mean = (shares * outputs).sum(0)
     std = (shares * (outputs - mean).square()).sum(0).sqrt()

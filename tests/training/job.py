@@ -19,11 +19,14 @@ def train(kind, checkpoint=None, **options):
     torch.manual_seed(int(os.environ.get("RANK", 0)))  # the processes need not start alike
     if kind == "meta":
         model = MetaLearner(BinaryMLP([1, 4, 3, 1], binary=[-1]), steps=2).double()
-        data, validation = ([part.double() for part in sinusoids(count, seed=count)] for count in (11, 3))
+        data = [column.double() for column in sinusoids(11, seed=11)]
+        validation = [column.double() for column in sinusoids(3, seed=3)]
     else:
         model = QNN(6, dtype=torch.float64, shots=20 if kind == "shots" else None)
         x = torch.rand(14, 6, generator=torch.Generator().manual_seed(1))
-        data, validation = ((rows, rows[:, 0] > 0.5) for rows in x.split(11))
+        y = x[:, 0] > 0.5
+        data = (x[:11], y[:11])
+        validation = (x[11:], y[11:])
     options = {"epochs": 5, "batch_size": 5, "schedule": "cosine", "seed": 0, "progress": False, **options}
     return model, fit(model, data, validation=validation, checkpoint=checkpoint, **options)
 
@@ -40,10 +43,15 @@ def die_during_write(count):
     os.fsync = fsync
 
 
-if __name__ == "__main__":
-    kinds, out, *rest = sys.argv[1:]
-    if rest[1:]:
-        die_during_write(int(rest[1]))
+def main(kinds, out, checkpoint_stem=None, die_at_write=None):
+    if die_at_write is not None:
+        die_during_write(int(die_at_write))
+    rank = os.environ.get("RANK", 0)
     for kind in kinds.split(","):
-        model, _ = train(kind, f"{rest[0]}-{kind}" if rest else None)
-        save(model, f"{out}-{kind}-{os.environ.get('RANK', 0)}")
+        checkpoint = f"{checkpoint_stem}-{kind}" if checkpoint_stem else None
+        model, _ = train(kind, checkpoint)
+        save(model, f"{out}-{kind}-{rank}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -19,7 +19,8 @@ ROWS = TensorDataset(X, Y)
 def run(path, model=None, **options):
     torch.manual_seed(0)
     model = model() if model else QNN(4)
-    fit(model, **{"data": (X, Y), "epochs": 3, "batch_size": "auto", "progress": False, "checkpoint": path} | options)
+    defaults = {"data": (X, Y), "epochs": 3, "batch_size": "auto", "progress": False, "checkpoint": path}
+    fit(model, **(defaults | options))
     return model
 
 
@@ -35,6 +36,7 @@ def monitored(sign):
     return {"validation": (X, Y), "metrics": {"own": lambda o, t: sign * mse(o, t)}, "monitor": "val_own"}
 
 
+# The options of the run that writes a checkpoint, and of another that then opens it.
 CHANGES = {
     "layers": ({}, {"model": lambda: QNN(4, layers="ZZ-XX")}),
     "readout": ({}, {"model": lambda: QNN(4, readout="Y")}),
@@ -58,7 +60,8 @@ CHANGES = {
 def test_another_run_is_refused_and_nothing_changes(change, tmp_path):
     first, second = CHANGES[change]
     path = tmp_path / "run"
-    finished, content = run(path, **first), path.read_bytes()
+    finished = run(path, **first)
+    content = path.read_bytes()
     torch.testing.assert_close(run(path, **first).state_dict(), finished.state_dict(), rtol=0, atol=0)
     model = second.get("model", lambda: QNN(4))()
     before = [weight.clone() for weight in model.parameters()]
@@ -84,7 +87,8 @@ def shuffled_by_own_generator():
 )
 def test_a_resumed_run_is_an_unbroken_one(options, seed, tmp_path):
     run(tmp_path / "run", seed=seed, epochs=2, **options())
-    resumed, unbroken = (run(path, seed=seed, epochs=4, **options()) for path in (tmp_path / "run", None))
+    resumed = run(tmp_path / "run", seed=seed, epochs=4, **options())
+    unbroken = run(None, seed=seed, epochs=4, **options())
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
 
 

@@ -40,11 +40,13 @@ def test_a_datasets_own_rows_are_the_ones_used():
 @pytest.mark.parametrize("whole_model_in_eval", [False, True])
 def test_a_frozen_backbone_stays_as_it_is_and_the_rest_trains(whole_model_in_eval):
     backbone = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Dropout()).requires_grad_(False).eval()
-    model, seen = nn.Sequential(backbone, nn.Dropout(), nn.BatchNorm1d(3), nn.Linear(3, 1)), set()
+    model = nn.Sequential(backbone, nn.Dropout(), nn.BatchNorm1d(3), nn.Linear(3, 1))
+    seen = set()
     model.register_forward_hook(lambda *_: seen.add((backbone[2].training, model[1].training, model[2].training)))
     if whole_model_in_eval:
         model.eval()
-    before, modes = copy.deepcopy(backbone.state_dict()), [part.training for part in model.modules()]
+    before = copy.deepcopy(backbone.state_dict())
+    modes = [part.training for part in model.modules()]
     quiet_fit(model, (X, Y), "mse", epochs=2)
     torch.testing.assert_close(backbone.state_dict(), before, rtol=0, atol=0)
     assert seen == {(False, True, True)}
@@ -92,7 +94,8 @@ def test_nan_in_validation_data():
 
 
 def test_class_labels_in_any_form_give_one_result():
-    model, labels = nn.Linear(3, 3), X.argmax(1)
+    model = nn.Linear(3, 3)
+    labels = X.argmax(1)
     expected = {
         "loss": functional.cross_entropy(model(X), labels).item(),
         "accuracy": (model(X).argmax(1) == labels).double().mean().item(),
@@ -156,6 +159,8 @@ def test_numpys_seeds(seed, tmp_path):
 
     def draws():
         history = quiet_fit(copy.deepcopy(start), (X, Y), "mse", seed=seed(), checkpoint=tmp_path / "run")
-        return history["loss"], Split(X, Y).hold_out(seed=seed())[1].y.tolist(), sinusoids(2, seed=seed())[0].tolist()
+        _, held_out = Split(X, Y).hold_out(seed=seed())
+        tasks = sinusoids(2, seed=seed())
+        return history["loss"], held_out.y.tolist(), tasks.x_support.tolist()
 
     assert draws() == draws()

@@ -1,3 +1,5 @@
+"""What `fit` does with each of its arguments."""
+
 import copy
 import math
 
@@ -23,7 +25,8 @@ def quiet_fit(*args, **options):
 
 
 def test_it_takes_the_steps_of_a_bare_loop(data):
-    (x, y), model = data, nn.Linear(3, 1)
+    x, y = data
+    model = nn.Linear(3, 1)
     bare = copy.deepcopy(model)
     quiet_fit(model, data, "hinge", epochs=2, batch_size=16, lr=0.1, schedule="cosine", clip=0.5, seed=3)
     torch.manual_seed(3)
@@ -50,7 +53,8 @@ def test_losses_on_solved_cases():
 
 def test_every_form_of_data_trains_alike(data):
     x, y = data
-    dataset, results = TensorDataset(x, y), []
+    dataset = TensorDataset(x, y)
+    results = []
     forms = [(x, y), [x, y > 0], (x, (y > 0).float()[:, None]), (x.double().numpy(), y.tolist()), dataset]
     for form in [*forms, DataLoader(dataset, 50), Subset(dataset, range(50))]:
         torch.manual_seed(0)
@@ -96,7 +100,8 @@ def test_an_objective_needs_no_data():
 
 
 def test_the_defaults_train_784_qubits():
-    data, qnn = load_mnist(), QNN(784)
+    data = load_mnist()
+    qnn = QNN(784)
     quiet_fit(qnn, data.train, epochs=1)
     assert evaluate(qnn, data.test)["accuracy"] > 0.97
 
@@ -104,7 +109,8 @@ def test_the_defaults_train_784_qubits():
 @pytest.mark.parametrize("cause", ["data holds NaN", "weights not finite", "overflowed"])
 def test_a_loss_that_is_not_finite_leaves_the_last_good_weights(data, cause):
     x, y = data
-    model, seen = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1)), []
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1))
+    seen = []  # the state at each finite loss
     if cause == "data holds NaN":
         x[37, 0] = math.nan
 
@@ -114,7 +120,9 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_weights(data, cause):
             return loss * math.inf
         if loss.isfinite():
             seen.append(copy.deepcopy(model.state_dict()))
-        return loss + (0 * loss).sqrt() if len(seen) == 2 and cause == "weights not finite" else loss
+        if len(seen) == 2 and cause == "weights not finite":
+            return loss + (0 * loss).sqrt()  # the same value, with a gradient of NaN
+        return loss
 
     with pytest.raises(FloatingPointError, match=cause):
         quiet_fit(model, (x, y), objective=objective, batch_size=5, seed=1)

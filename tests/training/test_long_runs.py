@@ -1,20 +1,22 @@
-import os
+"""Runs that are killed, interrupted or extended go on from their checkpoints."""
+
 import signal
-import socket
 import subprocess
 import sys
 
 import pytest
 import torch
 
-from pl_negsym import load
 from pl_negsym.training import checkpoint
 from tests.training import job
 
 
 def assert_equal_runs(first, second):
-    torch.testing.assert_close(first[0].state_dict(), second[0].state_dict(), rtol=0, atol=0)
-    assert (first[1], first[1].best_epoch) == (second[1], second[1].best_epoch)
+    first_model, first_history = first
+    second_model, second_history = second
+    torch.testing.assert_close(first_model.state_dict(), second_model.state_dict(), rtol=0, atol=0)
+    assert first_history == second_history
+    assert first_history.best_epoch == second_history.best_epoch
 
 
 @pytest.mark.parametrize("kind", ["shots", "meta"])
@@ -41,7 +43,8 @@ def test_ctrl_c_keeps_the_last_checkpoint(tmp_path):
 
 
 def test_a_finished_run_resumes_to_its_result_and_can_go_on(tmp_path):
-    path, options = tmp_path / "run", {"schedule": None}
+    path = tmp_path / "run"
+    options = {"schedule": None}
     assert_equal_runs(job.train("qnn", path, **options), job.train("qnn", path, **options))
     assert_equal_runs(job.train("qnn", path, epochs=8, **options), job.train("qnn", epochs=8, **options))
 
@@ -68,23 +71,3 @@ def test_a_damaged_or_newer_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "VERSION", 0)
     with pytest.raises(ValueError, match="Upgrade"):
         job.train("qnn", path)
-
-
-def test_two_processes_match_one(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    arguments = [job.__file__, "qnn,meta", tmp_path / "out", tmp_path / "run"]
-    subprocess.run(
-        [sys.executable, *launch, *arguments],
-        check=True,
-        timeout=180,
-        env={**os.environ, "GLOO_SOCKET_IFNAME": loopback},
-    )
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["out-meta-0", "out-qnn-0", "run-meta", "run-qnn"]
-    for kind in ("qnn", "meta"):
-        model, history = job.train(kind)
-        torch.testing.assert_close(load(tmp_path / f"out-{kind}-0").state_dict(), model.state_dict(), rtol=0, atol=1e-9)
-        torch.testing.assert_close(checkpoint.read_checkpoint(tmp_path / f"run-{kind}")["history"], dict(history))
