@@ -5,13 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-_POWERS = torch.logspace(-1, 1, 101, dtype=torch.float64)
-# The prior on the power's logarithm. Without one, a few examples that are all right would call for certainty.
+_POWERS = torch.logspace(-1, 1, 101, dtype=torch.float64)  # those that are tried, from 0.1 to 10
+# The power's logarithm has a normal prior with this standard deviation. Without one, a few examples that are all right
+# would call for certainty.
 _LOG_POWER_SPREAD = math.log(2)
 
 
 def _log_sharpened(probabilities: Tensor, power: Tensor) -> Tensor:
-    return (probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log() * power).log_softmax(-1)
+    tiny = torch.finfo(probabilities.dtype).tiny
+    log_probabilities = probabilities.clamp_min(tiny).log()
+    return (log_probabilities * power).log_softmax(-1)
 
 
 def sharpened(probabilities: Tensor, power: Tensor) -> Tensor:
@@ -20,8 +23,10 @@ def sharpened(probabilities: Tensor, power: Tensor) -> Tensor:
 
 
 def best_power(probabilities: Tensor, labels: Tensor) -> float:
-    """The likeliest power, given probabilities (rows, classes) of examples that were not trained on."""
-    probabilities, labels = probabilities.cpu().double(), labels.cpu().long()[:, None]
-    log_likelihoods = torch.stack([_log_sharpened(probabilities, power).gather(1, labels).sum() for power in _POWERS])
+    """The likeliest power, given probabilities (rows, classes) and labels (rows,) of examples not trained on."""
+    probabilities = probabilities.cpu().double()
+    labels = labels.cpu().long()[:, None]
+    log_likelihoods = [_log_sharpened(probabilities, power).gather(1, labels).sum() for power in _POWERS]
     log_priors = -(_POWERS.log() / _LOG_POWER_SPREAD).square() / 2
-    return _POWERS[(log_likelihoods + log_priors).argmax()].item()
+    log_posteriors = torch.stack(log_likelihoods) + log_priors
+    return _POWERS[log_posteriors.argmax()].item()

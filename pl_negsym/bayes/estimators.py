@@ -9,15 +9,18 @@ from torch import Tensor
 from pl_negsym.bayes.prior import Prior
 from pl_negsym.checks import check_count
 from pl_negsym.distributions import BitDistribution, Cost
-from pl_negsym.distributions.base import USUAL_SAMPLES, entropy_of
-from pl_negsym.distributions.costs import first_order_only, gradient_only, score_mean
+from pl_negsym.distributions.base import USUAL_SAMPLES
+from pl_negsym.distributions.gradients import first_order_only, gradient_only, score_mean
+from pl_negsym.distributions.marginals import entropy_of
 from pl_negsym.engines import tables
 from pl_negsym.nn.discriminator import Discriminator
 from pl_negsym.training import fit
 
 
 class Estimator(ABC):
-    """The interface of an estimator. One of your own needs only `expectation`.
+    """A way to compute the free energy F = E_q[cost] + beta * KL(q || prior), with a gradient to q's weights.
+
+    To write your own, subclass this, define `expectation`, and pass an instance as `estimator=`.
 
     Attributes:
         name: What `estimator=` calls it.
@@ -29,34 +32,66 @@ class Estimator(ABC):
 
     @abstractmethod
     def expectation(self, q: BitDistribution, cost: Cost) -> Tensor:
-        """E_q[cost] for each task."""
+        """E_q[cost] for each task.
+
+        Args:
+            q: The posterior's distribution. Its batch axes are the tasks.
+            cost: A function from bits (*tasks, K, n) to values (*tasks, K), or a table of its 2**n values.
+                `q.evaluate(cost, bits)` takes either.
+        """
 
     def free_energy(self, q: BitDistribution, cost: Cost, beta: float, prior: Prior) -> Tensor:
-        """F for each task. Unless a subclass knows better, the KL term comes from q's marginals."""
-        divergence = -entropy_of(q.marginals(roughly=True)) - prior.mean_log_prob(q)
+        """F for each task. Unless a subclass knows better, the KL term comes from q's marginals.
+
+        Args:
+            q: As for `expectation`.
+            cost: As for `expectation`.
+            beta: The weight of the KL term.
+            prior: The prior over the bits.
+        """
+        entropy = entropy_of(q.marginals(roughly=True))
+        divergence = -entropy - prior.mean_log_prob(q)
         return self.expectation(q, cost) + beta * divergence
 
     def for_tasks(self, count: int | None) -> "Estimator":
-        """An estimator for a batch of so many tasks, or for one, whose use leaves this one as it is."""
+        """An estimator that may be used without changing this one. Only one that has a state needs to make a copy.
+
+        Args:
+            count: The number of tasks that it will serve at once, or `None` for a distribution without tasks.
+        """
         return self
 
     def follow(self, q: BitDistribution, prior: Prior) -> None:  # noqa: B027
-        """Learn whatever it has to learn about q."""
+        """Update any state that depends on q, as a discriminator must when q moves. By default there is none.
+
+        Args:
+            q: The posterior's present distribution.
+            prior: The prior over the bits.
+        """
 
     def for_many_steps(self, q: BitDistribution, cost: Cost) -> Cost:
-        """`cost` in the form that is cheapest over an inner loop. Its derivatives are needed if gradients are on."""
+        """`cost` in the form that is cheapest to use in every step of an inner loop, such as a table.
+
+        If gradients are on when this is called, the result must keep the cost's derivatives.
+
+        Args:
+            q: The distribution from which the loop starts.
+            cost: As for `expectation`.
+        """
         return cost
 
 
-class _OfCostValues(Estimator):
-    """An estimator that needs only the cost's values, and so takes any cost."""
+class _ValuesOnly(Estimator):
+    """An estimator that needs only the cost's values, and not its gradient with respect to the bits."""
 
     def for_many_steps(self, q: BitDistribution, cost: Cost) -> Cost:
-        return torch.no_grad()(cost) if callable(cost) and not torch.is_grad_enabled() else cost
+        if callable(cost) and not torch.is_grad_enabled():
+            return torch.no_grad()(cost)  # the inner loop turns gradients on again, which the cost does not need
+        return cost
 
 
-class Exact(_OfCostValues):
-    """The sum over all 2**n strings."""
+class Exact(_ValuesOnly):
+    """Sums over all 2**n strings. It has no noise, and every derivative is exact, but it suits only few bits."""
 
     name = "exact"
 
@@ -67,16 +102,23 @@ class Exact(_OfCostValues):
         probs = q.probs()
         log_prior: Tensor | float = prior.log_uniform
         if prior.given is not None:
-            log_prior = q.tabulate(lambda bits: prior.log_prob(bits, q.dtype))
+            log_prior = q.tabulate(prior.as_cost(q.dtype))
         log_ratio = tables.log(probs.clamp_min(0)) - log_prior
-        return (probs * (q.tabulate(cost) + beta * log_ratio)).sum(-1)
+        energies = q.tabulate(cost) + beta * log_ratio
+        return (probs * energies).sum(-1)
 
     def for_many_steps(self, q: BitDistribution, cost: Cost) -> Cost:
         return q.tabulate(cost)
 
 
-class ScoreFunction(_OfCostValues):
-    """E[cost grad log q] over `samples` samples: unbiased in every derivative, with a variance that grows with n."""
+class ScoreFunction(_ValuesOnly):
+    """The score-function (REINFORCE) estimator:  grad E[cost] = E[cost grad log q].
+
+    It takes any cost, and is unbiased in every derivative, but its variance grows with the number of bits.
+
+    Args:
+        samples: Samples in each estimate. There must be at least 2, since the others are each one's baseline.
+    """
 
     name = "score"
 
@@ -89,19 +131,24 @@ class ScoreFunction(_OfCostValues):
     def free_energy(self, q: BitDistribution, cost: Cost, beta: float, prior: Prior) -> Tensor:
         bits = q.draw(self.samples)
         log_q = q.score(bits)
-        log_prior = q.evaluate(lambda own: prior.log_prob(own, q.dtype), bits)
-        values = q.evaluate(cost, bits) + beta * (log_q - log_prior)
-        # This is 0, as are its derivatives on average. It cancels the noise of d(log q).
+        log_prior = q.evaluate(prior.as_cost(q.dtype), bits)
+        energies = q.evaluate(cost, bits) + beta * (log_q - log_prior)
+        # A control variate: it is 0, as are its derivatives on average, and it cancels the noise of d(log q).
         control = gradient_only(log_q).expm1().mean(-1)
-        return score_mean(log_q, values) - beta * control
+        return score_mean(log_q, energies) - beta * control
 
 
-class Adversarial(_OfCostValues):
-    """The paper's route, from shots alone: a discriminator's logit for log(q / prior), and parameter shift.
+class Adversarial(_ValuesOnly):
+    """Nikoloska and Simeone's estimator, which works from shots alone.
+
+    A classifier learns to tell samples of q from samples of the prior, so that its logit estimates log(q / prior).
+    The gradient comes from the parameter-shift rule.
 
     Args:
-        discriminator: It takes `steps` steps at the rate `lr` before each estimate.
-        samples: Samples of q, and of the prior, for those steps.
+        discriminator: That classifier.
+        samples: Samples of q, and of the prior, to train it on before each estimate.
+        steps: Its steps of training on those.
+        lr: Its learning rate.
     """
 
     name = "discriminator"
@@ -120,12 +167,14 @@ class Adversarial(_OfCostValues):
     def follow(self, q: BitDistribution, prior: Prior) -> None:
         discriminator = self.discriminator
         from_q = q.draw(self.samples)
-        pair = [bits.to(discriminator.first) for bits in (from_q, prior.sample_like(from_q))]
+        from_prior = prior.sample_like(from_q)
+        from_q = from_q.to(discriminator.first)
+        from_prior = from_prior.to(discriminator.first)
         try:
             fit(
                 discriminator.requires_grad_(True),
                 None,
-                objective=lambda model: model.objective(*pair),
+                objective=lambda model: model.objective(from_q, from_prior),
                 epochs=self.steps,
                 lr=self.lr,
                 progress=False,
@@ -140,16 +189,24 @@ class Adversarial(_OfCostValues):
 
     def free_energy(self, q: BitDistribution, cost: Cost, beta: float, prior: Prior) -> Tensor:
         self.follow(q, prior)
-        estimate = self.expectation(q, lambda bits: q.evaluate(cost, bits) + beta * self.discriminator(bits))
+
+        def energies(bits: Tensor) -> Tensor:
+            return q.evaluate(cost, bits) + beta * self.discriminator(bits)
+
         # A frozen discriminator gives the right gradient, but its Hessian lacks the Fisher matrix.
-        return first_order_only(estimate)
+        return first_order_only(self.expectation(q, energies))
 
 
 class StraightThrough(Estimator):
-    """The cost's own gradient g at a sample, passed on to the bits' exact mean m:  grad E[cost] ~ E[g] . grad m.
+    """The straight-through estimator, which passes the cost's own gradient g at a sample on to the bits' mean m:
+
+        grad E[cost]  ~  E[g] . grad m
 
     It is exact for a linear cost, and has little noise. It cannot learn correlations. The cost gets real bits, and
     must be differentiable with respect to them.
+
+    Args:
+        samples: Samples in each estimate.
     """
 
     name = "straight-through"
@@ -177,15 +234,23 @@ class StraightThrough(Estimator):
 
 
 class Trapezoid(StraightThrough):
-    """The trapezoid rule on drawing one block b afresh, with s a sample and g and m as for `StraightThrough`:
+    """Straight-through with a second term, from the trapezoid rule on drawing one block of bits afresh.
+
+    With s a sample, g the cost's gradient there, m the bits' exact mean, and q_b the distribution of block b:
 
         grad E[cost]  ~  1/2 E[g] . grad m  +  1/2 sum over b of  E[ g_b . (s_b - m_b)  grad log q_b(s_b) ]
 
-    It is exact for any quadratic cost, so it learns correlations. Its variance grows with the block, and not with n.
+    It is exact for any quadratic cost, so it learns correlations. Its variance grows with the block, and not with the
+    number of bits. The cost gets real bits, and must be differentiable with respect to them.
+
+    Args:
+        samples: Samples in each estimate.
     """
 
     name = "trapezoid"
 
     def _zero_with_gradient(self, q: BitDistribution, bits: Tensor) -> Tensor:
         mean = q.mean.unsqueeze(-2)
-        return torch.addcmul(gradient_only(mean), bits - mean.detach(), q.block_ratios(bits)) / 2
+        first_term = gradient_only(mean)
+        deviations = bits - mean.detach()
+        return torch.addcmul(first_term, deviations, q.block_ratios(bits)) / 2  # (first + deviations * ratios) / 2

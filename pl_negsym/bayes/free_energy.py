@@ -3,31 +3,43 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import torch
 from torch import Tensor, nn
 
 from pl_negsym.bayes.demand import Demand, affordable_samples, cheapest_that_learns, demand_of
 from pl_negsym.bayes.estimators import Adversarial, Estimator, Exact, ScoreFunction, StraightThrough, Trapezoid
-from pl_negsym.bayes.prior import Prior, converted
+from pl_negsym.bayes.prior import Prior, PriorLike, converted
 from pl_negsym.checks import check_count
 from pl_negsym.distributions import BitDistribution, Cost
 from pl_negsym.distributions.base import USUAL_SAMPLES
+from pl_negsym.distributions.costs import CostLike
 from pl_negsym.distributions.foreign import as_bit_distribution
 from pl_negsym.nn.bit_model import ANGLE_RATE, Posterior
 from pl_negsym.nn.discriminator import Discriminator
 from pl_negsym.randomness import seeded
-from pl_negsym.tensors import as_real_tensor, eager
+from pl_negsym.tensors import eager
 from pl_negsym.training.plan import Plan
 
-_KINDS: dict[str, type[Estimator]] = {
+_ESTIMATORS: dict[str, type[Estimator]] = {
     kind.name: kind for kind in (Exact, ScoreFunction, Trapezoid, StraightThrough, Adversarial)
 }
 
 
+class FreeEnergyOptions(TypedDict, total=False):
+    """The keyword arguments that the Bayesian models pass on to `FreeEnergy`."""
+
+    prior: PriorLike | None
+    estimator: str | Estimator
+    samples: int | None
+    discriminator: Discriminator | None
+    discriminator_steps: int
+    discriminator_lr: float
+
+
 class FreeEnergy(nn.Module):
-    """F = E_q[cost] + beta * KL(q || prior), where q is the Born machine's distribution.
+    """The variational free energy F = E_q[cost] + beta * KL(q || prior), where q is a Born machine's distribution.
 
     With cost = -log p(data | bits) and beta = 1, the q that minimises F is the posterior.
 
@@ -60,7 +72,7 @@ class FreeEnergy(nn.Module):
         born: Posterior,
         *,
         beta: float = 1.0,
-        prior: Any = None,
+        prior: PriorLike | None = None,
         estimator: str | Estimator = "auto",
         samples: int | None = None,
         discriminator: Discriminator | None = None,
@@ -75,19 +87,26 @@ class FreeEnergy(nn.Module):
             )
         if not 0 <= beta < math.inf:
             raise ValueError(f"beta must be finite and at least 0, but it is {beta}.")
-        if not isinstance(estimator, Estimator) and estimator not in ("auto", *_KINDS):
-            raise ValueError(f"estimator must be one of {('auto', *_KINDS)} or an Estimator, not {estimator!r}.")
+        names = ("auto", *_ESTIMATORS)
+        if not isinstance(estimator, Estimator) and estimator not in names:
+            raise ValueError(f"estimator must be one of {names} or an Estimator, not {estimator!r}.")
         if isinstance(estimator, Estimator) and samples is not None:
             raise ValueError("This Estimator has its own settings, so samples would do nothing. Set it there alone.")
+
         self.born: Posterior = born
         self.beta = float(beta)
         self.samples = None if samples is None else check_count("samples", samples, 1)
         self.discriminator_steps = check_count("discriminator_steps", discriminator_steps, 1)
         self.discriminator_lr = discriminator_lr
-        self.discriminator = None if discriminator is None else discriminator.requires_grad_(False)
-        self.prior: Any = copy.deepcopy(prior).requires_grad_(False) if isinstance(prior, nn.Module) else prior
-        self._wanted = estimator
+        if discriminator is not None:
+            discriminator.requires_grad_(False)  # it is trained on an objective of its own
+        self.discriminator = discriminator
+        if isinstance(prior, nn.Module):
+            prior = copy.deepcopy(prior).requires_grad_(False)
+        self.prior: PriorLike | None = prior
+        self._requested = estimator
         self._last_choice: str | None = None
+
         with torch.no_grad():
             q = self.distribution()
         self.n_bits = q.n
@@ -95,7 +114,11 @@ class FreeEnergy(nn.Module):
         self._choose(q, None, Demand())  # refuses what does not fit, and makes any discriminator
 
     def distribution(self, weights: Tensor | None = None) -> BitDistribution:
-        """The posterior's distribution, of its own weights or of these."""
+        """The posterior's distribution q.
+
+        Args:
+            weights: Weights to take in place of the posterior's own. Leading axes are tasks.
+        """
         given = self.born.distribution() if weights is None else self.born.distribution(weights)
         q = as_bit_distribution(given)
         if q is None:
@@ -120,11 +143,14 @@ class FreeEnergy(nn.Module):
         """The name of the estimator in use. `"auto"` chooses for each cost, so this is its last choice."""
         with torch.no_grad():
             name = self._choose(self.distribution(), None, Demand()).name
-        return name if name == Adversarial.name else self._last_choice or name
+        if name == Adversarial.name or self._last_choice is None:  # shots leave no choice
+            return name
+        return self._last_choice
 
     @property
     def insists_on_exact(self) -> bool:
-        return self._wanted == Exact.name or isinstance(self._wanted, Exact)
+        """Whether the user has asked for exact sums."""
+        return self._requested == Exact.name or isinstance(self._requested, Exact)
 
     @property
     def is_learning(self) -> bool:
@@ -132,9 +158,12 @@ class FreeEnergy(nn.Module):
         return self.training and torch.is_grad_enabled()
 
     def _kind(self, q: BitDistribution, cost: Cost | None, demand: Demand) -> type[Estimator]:
-        if self._wanted == "auto":
-            return Adversarial if q.shots else cheapest_that_learns(q, cost, demand)
-        kind = _KINDS[self._wanted] if isinstance(self._wanted, str) else type(self._wanted)
+        """The class of estimator to use. Raises if the user has asked for one that does not suit q or the cost."""
+        if self._requested == "auto":
+            if q.shots:
+                return Adversarial
+            return cheapest_that_learns(q, cost, demand)
+        kind = _ESTIMATORS[self._requested] if isinstance(self._requested, str) else type(self._requested)
         if q.shots and not kind.from_shots:
             raise ValueError(
                 f"estimator={kind.name!r} needs exact probabilities, which shots hide. Use 'discriminator'."
@@ -149,9 +178,10 @@ class FreeEnergy(nn.Module):
         return kind
 
     def _choose(self, q: BitDistribution, cost: Cost | None, demand: Demand) -> Estimator:
+        """The estimator to use, with its settings. `cost` is `None` where none is known yet."""
         kind = self._kind(q, cost, demand)
-        if isinstance(self._wanted, Estimator):
-            return self._wanted
+        if isinstance(self._requested, Estimator):
+            return self._requested
         if issubclass(kind, StraightThrough):
             return kind(self.samples or affordable_samples(demand))
         samples = self.samples or USUAL_SAMPLES
@@ -159,47 +189,55 @@ class FreeEnergy(nn.Module):
             return Adversarial(self._discriminator(q), samples, self.discriminator_steps, self.discriminator_lr)
         if kind is Exact:
             return Exact()
-        # Before any cost is known, "auto" may yet take an estimator for which one sample is enough.
-        return ScoreFunction() if cost is None and self._wanted == "auto" else ScoreFunction(samples)
+        if cost is None and self._requested == "auto":
+            # samples=1 must not be refused yet: for the real cost, "auto" may take an estimator that needs no more.
+            return ScoreFunction()
+        return ScoreFunction(samples)
 
     def _discriminator(self, q: BitDistribution) -> Discriminator:
+        """The discriminator, which is made when it is first needed."""
         if self.discriminator is None:
             block = q.block if self._prior().is_product_over(q.block) else None
-            with torch.inference_mode(False), seeded(0):  # whenever it is first needed, it is the same
-                made = Discriminator(q.n, block=block, device=q.device, dtype=q.dtype)
-            self.discriminator = made.requires_grad_(False).train(self.training)  # it has an objective of its own
+            with torch.inference_mode(False), seeded(0):  # so that it starts the same whenever that is
+                discriminator = Discriminator(q.n, block=block, device=q.device, dtype=q.dtype)
+            self.discriminator = discriminator.requires_grad_(False).train(self.training)
         return self.discriminator
 
     def estimator_for(self, q: BitDistribution, cost: Cost, *, is_meta: bool = False) -> Estimator:
         """The estimator for this cost, which with `is_meta` is that of a meta-learner's task."""
-        demand = demand_of(q, cost) if self._wanted == "auto" or hasattr(cost, "demand") else Demand()
-        estimator = self._choose(q, cost, demand.in_inner_loop() if is_meta else demand)
+        demand = Demand()
+        if self._requested == "auto" or hasattr(cost, "demand"):  # only "auto" is worth trying a function out for
+            demand = demand_of(q, cost)
+        if is_meta:
+            demand = demand.in_inner_loop()
+        estimator = self._choose(q, cost, demand)
         if not estimator.from_shots:
             self._last_choice = estimator.name
         return estimator
 
     def follow(self, estimator: Estimator) -> None:
-        """Let an estimator learn about the posterior's own weights, if this is a time to learn."""
+        """While training, let an estimator from shots catch up with the distribution of the posterior's weights."""
         if self.is_learning and self.beta and estimator.from_shots:
             estimator.follow(self.distribution(), self._prior())
 
     def of(self, q: BitDistribution, cost: Cost, estimator: Estimator, beta: float) -> Tensor:
-        """F for each of q's tasks."""
+        """F for each of q's tasks, with this estimator and this weight of the KL term."""
         if not beta:
             return estimator.expectation(q, cost)
         return estimator.free_energy(q, cost, beta, self._prior())
 
     @eager
-    def forward(self, cost: Any) -> Tensor:
-        """F at the posterior's weights. `cost` maps bits (K, n) to (K,), or is a table (2**n,) or a sum of Z words."""
+    def forward(self, cost: CostLike) -> Tensor:
+        """F at the posterior's weights, with its gradient.
+
+        Args:
+            cost: A function from bits (K, n) to values (K,), a table of its 2**n values, or a PennyLane sum of Z words.
+        """
         q = self.distribution()
-        cost = q.as_cost(cost)
-        if not callable(cost):
-            cost = as_real_tensor(cost, "cost")
-        return self.at(q, cost)
+        return self.at(q, q.as_cost(cost))
 
     def at(self, q: BitDistribution, cost: Cost) -> Tensor:
-        """F for the distribution of the posterior's own weights."""
+        """F for a distribution that is already at hand, with the estimator that suits the cost."""
         estimator = self.estimator_for(q, cost)
         if q.batch_shape:
             estimator = estimator.for_tasks(q.batch_shape[0])
@@ -208,20 +246,30 @@ class FreeEnergy(nn.Module):
         return self.of(q, cost, estimator, self.beta)
 
     def training_plan(self, rows: int | None) -> Plan:
+        """The settings that `fit` takes by default."""
         return Plan(steps=500, rates={self.born.weights: ANGLE_RATE}, schedule="cosine")
 
     def adapt_state(self, state: dict[str, Tensor], prefix: str) -> None:
-        """Only shots need a discriminator, so a saved model and this one may differ in having one."""
-        prefix += "discriminator."
-        saved = [name for name in state if name.startswith(prefix)]
+        """Fit a saved state to this model. Only shots need a discriminator, so the two may differ in having one."""
+        discriminator_prefix = f"{prefix}discriminator."
+        saved_names = [name for name in state if name.startswith(discriminator_prefix)]
         if self.discriminator is None:
-            for name in saved:
+            for name in saved_names:
                 del state[name]
-        elif not saved:
-            like = state.get(prefix.removesuffix("discriminator.") + "born.weights", self.discriminator.first)
-            state.update({prefix + name: own.to(like) for name, own in self.discriminator.state_dict().items()})
+        elif not saved_names:  # keep this one's, in the dtype of the saved weights
+            saved_weights = state.get(f"{prefix}born.weights", self.discriminator.first)
+            for name, tensor in self.discriminator.state_dict().items():
+                state[discriminator_prefix + name] = tensor.to(saved_weights)
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
-        names = ["born", "beta", "prior", "samples", "discriminator", "discriminator_steps", "discriminator_lr"]
-        return {"estimator": self._wanted, **{name: getattr(self, name) for name in names}}
+        return {
+            "estimator": self._requested,
+            "born": self.born,
+            "beta": self.beta,
+            "prior": self.prior,
+            "samples": self.samples,
+            "discriminator": self.discriminator,
+            "discriminator_steps": self.discriminator_steps,
+            "discriminator_lr": self.discriminator_lr,
+        }

@@ -3,12 +3,15 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from pl_negsym.bayes.network import BayesianModel, BayesianNetwork
+from pl_negsym.bayes.free_energy import FreeEnergyOptions
+from pl_negsym.bayes.model import BayesianModel
+from pl_negsym.bayes.network import BayesianNetwork
 from pl_negsym.checks import check_count
 from pl_negsym.nn.binary import BinaryNetwork
 from pl_negsym.nn.bit_model import Posterior
@@ -16,10 +19,28 @@ from pl_negsym.tensors import as_real_tensor, eager
 from pl_negsym.training.modes import evaluation_mode
 from pl_negsym.training.plan import Plan
 
-_FLOOR = 1e-2  # a gradient whose root mean square is below this gives a shorter step
-_CALIBRATION_TASKS = 128
+_RMS_FLOOR = 1e-2  # a gradient whose root mean square is below this gives a shorter step, and not a division by zero
+_CALIBRATION_TASKS = 128  # the most that `fit` calibrates on
 _ANGLE_RATE = 0.03  # the starting angles serve all tasks, and so move with more care than one posterior's
 _LOG_SIZE_RATE = 0.05  # scales and step sizes may have to change severalfold within a few hundred steps
+
+
+def _task_gradients(loss: Callable[[Tensor], Tensor], weights: Tensor, second_order: bool) -> Tensor:
+    """Each task's gradient, even where gradients are off. With `second_order` it can be differentiated in turn."""
+    stays_in_graph = second_order and torch.is_grad_enabled() and weights.requires_grad
+    if not stays_in_graph:
+        weights = weights.detach().requires_grad_()
+    with torch.enable_grad():
+        total = loss(weights).sum()  # a task's loss depends only on its own weights
+        (gradient,) = torch.autograd.grad(total, weights, create_graph=second_order)
+    return gradient
+
+
+def _normalised(gradient: Tensor) -> Tensor:
+    """Each task's gradient, divided by its root mean square."""
+    weight_axes = tuple(range(1, gradient.ndim))
+    mean_square = gradient.square().mean(weight_axes, keepdim=True)
+    return gradient * (mean_square + _RMS_FLOOR**2).rsqrt()
 
 
 def descend(
@@ -29,26 +50,28 @@ def descend(
 
     Args:
         loss: Maps weights (tasks, ...) to each task's loss (tasks,).
-        start: (tasks, ...).
-        sizes: (steps, ...), each broadcasting against a task's weights.
+        start: The weights (tasks, ...) before the first step.
+        sizes: The step sizes (steps, ...), each broadcasting against a task's weights.
         second_order: Differentiate through the gradients. Otherwise they count as constants.
         normalise: Divide each task's gradient by its root mean square.
+
+    Returns:
+        The weights (tasks, ...) after the last step.
     """
     weights = start
     for size in sizes:
-        connected = second_order and torch.is_grad_enabled() and weights.requires_grad
-        at = weights if connected else weights.detach().requires_grad_()
-        with torch.enable_grad():
-            (gradient,) = torch.autograd.grad(loss(at).sum(), at, create_graph=second_order and torch.is_grad_enabled())
+        gradient = _task_gradients(loss, weights, second_order)
         if normalise:
-            mean_square = gradient.square().mean(tuple(range(1, gradient.ndim)), keepdim=True)
-            gradient = gradient * (mean_square + _FLOOR**2).rsqrt()
+            gradient = _normalised(gradient)
         weights = weights - size * gradient
     return weights
 
 
 class MetaLearner(BayesianModel):
-    """MAML over a Born machine's angles (Nikoloska and Simeone, arXiv 2203.17089).
+    """Learns starting angles xi from which a Born machine reaches a new task's posterior in a few steps.
+
+    This is MAML over the angles (Nikoloska and Simeone, arXiv 2203.17089). A task has a few *support* examples to
+    adapt to, and *query* examples that test the result. With F the free energy:
 
         inner loop:  phi = xi, then `steps` times  phi <- phi - size * g / rms(g),  g = dF(phi; support)/dphi
         outer loop:  minimise over xi the mean over tasks of  E_phi[-log p(query | weights)]
@@ -88,14 +111,15 @@ class MetaLearner(BayesianModel):
         learn_step_sizes: bool = True,
         order: int = 2,
         beta: float | None = None,
-        **options: Any,
+        **options: Unpack[FreeEnergyOptions],
     ) -> None:
         super().__init__(network, born, beta, **options)
         if order not in (1, 2):
             raise ValueError(f"order must be 1 or 2, but it is {order!r}.")
         if not 0 < step_size < math.inf:
             raise ValueError(f"step_size must be positive, but it is {step_size}.")
-        self.steps, self.order = check_count("steps", steps, 1), order
+        self.steps = check_count("steps", steps, 1)
+        self.order = order
         self._check_order()
         sizes = torch.linspace(step_size, step_size / steps, steps).to(self.born.weights)
         self.log_step_sizes = nn.Parameter(sizes.log(), requires_grad=learn_step_sizes)
@@ -117,36 +141,50 @@ class MetaLearner(BayesianModel):
                 f"x and y must have shapes (tasks, examples, ...), with at least one of each, but they have "
                 f"{tuple(x.shape)} and {tuple(y.shape)}."
             )
-        energy, weights = self.energy, self.born.weights
-        start = weights.expand(len(x), *weights.shape)
+        energy = self.energy
+        n_tasks, n_examples = x.shape[:2]
+        start = self.born.weights.expand(n_tasks, *self.born.weights.shape)
         second_order = self.order == 2 and torch.is_grad_enabled()
-        with torch.no_grad():
-            first = energy.distribution(start)
-        with torch.set_grad_enabled(second_order):
-            network_cost = self.cost(x, y, has_tasks=True)
-            estimator = energy.estimator_for(first, network_cost, is_meta=True)
-            cost = estimator.for_many_steps(first, network_cost)
-        energy.follow(estimator)  # every task's discriminator starts as the one that follows xi
-        estimator = estimator.for_tasks(len(x))
-        beta = energy.beta if self._has_beta else self._usual_beta(x.shape[1])
 
-        def loss(weights: Tensor) -> Tensor:
+        # The estimator, and the form of the cost, are chosen once for all steps.
+        with torch.no_grad():
+            q_at_start = energy.distribution(start)
+        with torch.set_grad_enabled(second_order):  # only then does the outer loop differentiate this cost
+            network_cost = self.cost(x, y, has_tasks=True)
+            estimator = energy.estimator_for(q_at_start, network_cost, is_meta=True)
+            cost = estimator.for_many_steps(q_at_start, network_cost)
+        energy.follow(estimator)  # every task's discriminator starts as the one that follows xi
+        estimator = estimator.for_tasks(n_tasks)
+        beta = energy.beta if self._has_beta else self._default_beta(n_examples)
+
+        def free_energies(weights: Tensor) -> Tensor:
             return energy.of(energy.distribution(weights), cost, estimator, beta)
 
-        return descend(loss, start, self.log_step_sizes.exp(), second_order=second_order)
+        return descend(free_energies, start, self.log_step_sizes.exp(), second_order=second_order)
 
     @eager
     def objective(self, x_support: Tensor, y_support: Tensor, x_query: Tensor, y_query: Tensor) -> Tensor:
-        """The outer loss: the expected log-loss of a query example after adaptation, averaged over tasks."""
+        """The outer loss: the expected log-loss of a query example after adaptation, averaged over tasks.
+
+        Args:
+            x_support: The examples (tasks, N, ...) that each task adapts to.
+            y_support: Their targets.
+            x_query: The examples (tasks, M, ...) that each task is then tested on.
+            y_query: Their targets.
+        """
         if torch.is_grad_enabled():
             self._check_order()
-        q = self.energy.distribution(self._inner_loop(x_support, y_support))
-        cost = self.cost(x_query, y_query, 1 / x_query.shape[1], has_tasks=True)
-        return self.energy.estimator_for(q, cost, is_meta=True).expectation(q, cost).mean()
+        adapted_weights = self._inner_loop(x_support, y_support)
+        q = self.energy.distribution(adapted_weights)
+        n_queries = x_query.shape[1]
+        cost = self.cost(x_query, y_query, factor=1 / n_queries, has_tasks=True)
+        estimator = self.energy.estimator_for(q, cost, is_meta=True)
+        return estimator.expectation(q, cost).mean()
 
     def training_plan(self, rows: int | None) -> Plan:
-        sizes = [self.log_step_sizes, *self.network.parameters(recurse=False)]
-        rates = {self.born.weights: _ANGLE_RATE} | dict.fromkeys(sizes, _LOG_SIZE_RATE)
+        """The settings that `fit` takes by default."""
+        log_sizes = [self.log_step_sizes, *self.network.parameters(recurse=False)]  # the network's: scales and sigma
+        rates = {self.born.weights: _ANGLE_RATE} | dict.fromkeys(log_sizes, _LOG_SIZE_RATE)
         return Plan(
             epochs=1,
             steps=500,
@@ -159,32 +197,66 @@ class MetaLearner(BayesianModel):
         )
 
     def forward(self, x_support: Tensor, y_support: Tensor, x_query: Tensor) -> Tensor:
-        """Each task's ensemble mean at its queries, without a gradient. `fit` scores `metrics` on it."""
-        return self.adapt(x_support, y_support, batched=True)(x_query)
+        """Adapt to each task, and give its ensemble's mean at its queries, without a gradient.
+
+        `fit` scores `metrics` on this.
+
+        Args:
+            x_support: The examples (tasks, N, ...) that each task adapts to.
+            y_support: Their targets.
+            x_query: The examples (tasks, M, ...) to predict.
+        """
+        posterior = self.adapt(x_support, y_support, batched=True)
+        return posterior(x_query)
 
     @eager
     @torch.no_grad()
-    def adapt(self, x: Any, y: Any, *, batched: bool = False) -> BayesianNetwork:
-        """A new task's posterior from its examples (N, ...), or with `batched` many tasks' from (tasks, N, ...).
+    def adapt(self, x: ArrayLike, y: ArrayLike, *, batched: bool = False) -> BayesianNetwork:
+        """Run the inner loop on a new task's examples. The learner stays as it is.
 
-        The learner stays as it is. The result is a copy that holds no graph.
+        Args:
+            x: The examples (N, ...).
+            y: Their targets (N, ...).
+            batched: Adapt to many tasks at once. Then x and y are (tasks, N, ...).
+
+        Returns:
+            The task's posterior, or one that holds those of all the tasks. It is a copy, and holds no graph.
         """
-        x, y = as_real_tensor(x), as_real_tensor(y, "y")
+        x = as_real_tensor(x)
+        y = as_real_tensor(y, "y")
+        if not batched:
+            x = x[None]
+            y = y[None]
         with evaluation_mode(self):
-            weights = self._inner_loop(x, y) if batched else self._inner_loop(x[None], y[None])[0]
+            weights = self._inner_loop(x, y)
+        if not batched:
+            weights = weights[0]
+        return self._posterior_with(weights, n_examples=x.shape[1])
+
+    def _posterior_with(self, weights: Tensor, n_examples: int) -> BayesianNetwork:
+        """A copy of the network and of the Born machine, with these angles."""
         with torch.inference_mode(False):  # so that the posterior can be trained further
-            parts = copy.deepcopy(self._shared_arguments())
-            parts["born"].weights = nn.Parameter(weights.clone())
-            posterior = BayesianNetwork(**parts, n_examples=x.shape[int(batched)])
+            arguments = copy.deepcopy(self._shared_arguments())
+            arguments["born"].weights = nn.Parameter(weights.clone())
+            posterior = BayesianNetwork(**arguments, n_examples=n_examples)
             posterior.sharpness.copy_(self.sharpness)
-        posterior.training = posterior.energy.training = self.training  # its parts have come with their own modes
+        # The copied parts have come with their own modes, which `train` would overwrite.
+        posterior.training = self.training
+        posterior.energy.training = self.training
         return posterior
 
     def _shared_arguments(self) -> dict[str, Any]:
-        """Those that an adapted posterior takes too."""
-        return super().architecture() | ({} if self._has_beta else {"beta": None})
+        """Those of the constructor's arguments that an adapted posterior takes too."""
+        arguments = super().architecture()
+        if not self._has_beta:  # the default depends on each task's number of examples
+            arguments["beta"] = None
+        return arguments
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
-        own = {"steps": self.steps, "order": self.order, "learn_step_sizes": self.log_step_sizes.requires_grad}
-        return {**self._shared_arguments(), **own}
+        return {
+            **self._shared_arguments(),
+            "steps": self.steps,
+            "order": self.order,
+            "learn_step_sizes": self.log_step_sizes.requires_grad,
+        }

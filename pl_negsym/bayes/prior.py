@@ -1,48 +1,79 @@
 """The prior over bits, in the forms that the estimators need."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from pl_negsym.distributions import BitDistribution
-from pl_negsym.distributions.costs import score_mean
 from pl_negsym.distributions.divergence import mean_log_prob
 from pl_negsym.distributions.foreign import as_bit_distribution
+from pl_negsym.distributions.gradients import score_mean
 from pl_negsym.randomness import current_generator, seeded
 
 _SAMPLES = 32  # for the mean of a log-prior that has no closed form
 
 
+class PriorLike(Protocol):
+    """What a user may give as a prior, such as a torch Distribution, a Born machine or an earlier posterior."""
+
+    def sample(self, shape: tuple[int, ...], /) -> Tensor:
+        """Draw strings of bits (*shape, n)."""
+
+    def log_prob(self, bits: Tensor, /) -> Tensor:
+        """The log-probability of each of the strings (..., n), or of each of their bits."""
+
+
 def converted(value: Any, convert: Callable[[Tensor], Tensor]) -> Any:
-    """A copy of a torch Distribution, with `convert` applied to its tensors. Other objects stay as they are."""
+    """A copy of a torch Distribution, with `convert` applied to all tensors in it. Other objects stay as they are.
+
+    torch's distributions have no `to`, so this is how a prior follows its model to another dtype or device.
+    """
     if isinstance(value, Tensor):
         return convert(value)
     if type(value) in (list, tuple):
-        return type(value)(converted(item, convert) for item in value)
+        items = [converted(item, convert) for item in value]
+        return type(value)(items)
     if not isinstance(value, Distribution):
         return value
-    twin = copy.copy(value)
-    vars(twin).update({name: converted(item, convert) for name, item in vars(value).items()})
-    if isinstance(twin, BitDistribution):
-        like = convert(torch.empty(0, dtype=twin.dtype, device=twin.device))
-        twin.dtype = like.dtype
-        twin.device = like.device
-    return twin
+
+    duplicate = copy.copy(value)
+    for name, item in vars(value).items():
+        vars(duplicate)[name] = converted(item, convert)
+    if isinstance(duplicate, BitDistribution):
+        probe = convert(torch.empty(0, dtype=duplicate.dtype, device=duplicate.device))
+        duplicate.dtype = probe.dtype
+        duplicate.device = probe.device
+    return duplicate
+
+
+def _device_of(prior: PriorLike, bits: Tensor) -> torch.device:
+    """Where a prior takes its bits. A module or a distribution has moved with the model; any other is asked."""
+    if bits.is_cpu or isinstance(prior, nn.Module | Distribution):
+        return bits.device
+    with seeded(0):
+        return prior.sample((1,)).device
 
 
 class Prior:
-    """A view of what the user gave as a prior over n bits: `None`, or anything with `sample` and `log_prob`."""
+    """The prior as the estimators use it, whatever the user has given.
 
-    def __init__(self, given: Any, n: int) -> None:
+    Args:
+        given: The user's prior, or `None` for the uniform one.
+        n: The number of bits.
+    """
+
+    def __init__(self, given: PriorLike | None, n: int) -> None:
         self.given = given
         self.n = n
 
     def check(self) -> None:
+        """Raise unless what was given is a prior over n bits."""
         if self.given is None:
             return
         if not hasattr(self.given, "sample") or not hasattr(self.given, "log_prob"):
@@ -54,50 +85,53 @@ class Prior:
 
     @property
     def log_uniform(self) -> float:
+        """The log-probability of any string under the uniform prior."""
         return -self.n * math.log(2)
 
     @torch.no_grad()
     def distribution(self) -> BitDistribution | None:
         """The given prior as one of our distributions, if it is one."""
-        given = self.given
-        if isinstance(given, nn.Module) and hasattr(given, "distribution"):
-            given = given.distribution()  # type: ignore[operator]
-        return as_bit_distribution(given)
+        if isinstance(self.given, nn.Module) and (distribution := getattr(self.given, "distribution", None)):
+            return as_bit_distribution(distribution())
+        return as_bit_distribution(self.given)
 
     def is_product_over(self, block: int) -> bool:
         """Whether the blocks of this size are known to be independent."""
         if self.given is None:
             return True
-        known = self.distribution()
-        return known is not None and block % known.block == 0
+        distribution = self.distribution()
+        return distribution is not None and block % distribution.block == 0
 
     def sample_like(self, bits: Tensor) -> Tensor:
+        """Samples of the prior, with the shape (..., n) and the device of `bits`."""
         if self.given is None:
             return torch.empty_like(bits).random_(2, generator=current_generator(bits.device))
-        return self.given.sample((bits.shape[:-1].numel(),)).reshape(bits.shape).to(bits.device)
-
-    def _device_for(self, bits: Tensor) -> torch.device:
-        """A module or a distribution has moved with the model. Any other object is asked where its samples are."""
-        if bits.is_cpu or isinstance(self.given, nn.Module | Distribution):
-            return bits.device
-        with seeded(0):
-            return self.given.sample((1,)).device
+        count = bits.shape[:-1].numel()
+        return self.given.sample((count,)).reshape(bits.shape).to(bits.device)
 
     @torch.no_grad()
     def log_prob(self, bits: Tensor, dtype: torch.dtype) -> Tensor:
-        """(..., n) -> (...)."""
+        """The log-probabilities (...) of bits (..., n), in this dtype and without a gradient."""
         if self.given is None:
             return torch.full(bits.shape[:-1], self.log_uniform, dtype=dtype, device=bits.device)
-        values = self.given.log_prob(bits.to(self._device_for(bits), dtype)).to(bits.device, dtype)
-        return values.sum(-1) if values.shape == bits.shape else values  # as from torch's Bernoulli
+        moved_bits = bits.to(_device_of(self.given, bits), dtype)
+        values = self.given.log_prob(moved_bits).to(bits.device, dtype)
+        if values.shape == bits.shape:  # one for each bit, as from torch's Bernoulli
+            return values.sum(-1)
+        return values
+
+    def as_cost(self, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+        """`log_prob` as a function of bits alone, which a distribution can check and tabulate as it does a cost."""
+        return functools.partial(self.log_prob, dtype=dtype)
 
     def mean_log_prob(self, q: BitDistribution) -> Tensor | float:
         """E_q[log prior] for each task: from marginals where both have them, and else from samples."""
         if self.given is None:
             return self.log_uniform
-        known = self.distribution()
-        mean = None if known is None else mean_log_prob(q, known, roughly=True)
-        if mean is not None:
-            return mean
+        distribution = self.distribution()
+        if distribution is not None:
+            mean = mean_log_prob(q, distribution, roughly=True)
+            if mean is not None:
+                return mean
         bits = q.draw(_SAMPLES)
-        return score_mean(q.score(bits), q.evaluate(lambda own: self.log_prob(own, q.dtype), bits))
+        return score_mean(q.score(bits), q.evaluate(self.as_cost(q.dtype), bits))

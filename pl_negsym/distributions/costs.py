@@ -1,18 +1,21 @@
-"""Costs of bit strings, and the ways in which their sampled means carry a gradient."""
+"""Costs of bit strings: what they may be, and the checks of their values."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from pl_negsym.randomness import current_stream, drawing_from
+from pl_negsym.distributions.ising import Hamiltonian
+from pl_negsym.tensors import as_real_tensor, check_values
 
 # A function from integer bits (..., K, n) to values (..., K), or a table (..., 2**n) of its values.
 Cost = Callable[[Tensor], Tensor] | Tensor
+# What a user may pass as one. `BitDistribution.as_cost` turns it into a `Cost`.
+CostLike = Cost | ArrayLike | Hamiltonian
 
 
-def check_finite(values: Tensor) -> None:
+def _check_finite(values: Tensor) -> None:
     if not values.sum().isfinite():
         raise FloatingPointError(
             "The cost is not finite for some bit strings. Look for NaN in the data, and smooth any "
@@ -20,55 +23,28 @@ def check_finite(values: Tensor) -> None:
         )
 
 
-class _FirstOrder(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, value: Tensor) -> Tensor:
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "An estimate from shots has first derivatives only, but create_graph=True asks for a second. "
-                "Use a simulator without shots."
-            )
-        return grad
+def _checked(values: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A cost's values in a distribution's dtype and on its device, if they are finite there."""
+    values = values.to(device, dtype)
+    check_values(values, _check_finite)
+    return values
 
 
-def first_order_only(value: Tensor) -> Tensor:
-    """`value`, with a backward pass that raises when asked to prepare a second derivative."""
-    return _FirstOrder.apply(value) if value.requires_grad else value
+def call_cost(cost: Callable[[Tensor], Tensor], bits: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The checked values (..., K) of a cost that is a function, at bits (..., K, n)."""
+    values = as_real_tensor(cost(bits), "cost")
+    if values.ndim != bits.ndim - 1 or values.shape[-1] != bits.shape[-2]:
+        raise ValueError(
+            f"cost must give one value for each string, but for bits of shape {tuple(bits.shape)} it gave "
+            f"{tuple(values.shape)}. Reduce over the last axis only."
+        )
+    return _checked(values, dtype, device)
 
 
-def score_mean(log_q: Tensor, values: Tensor) -> Tensor:
-    """The mean of `values` (..., K) over samples with log-probabilities `log_q`, unbiased in every derivative.
-
-    Each sample is weighted by q / stop_gradient(q), which is 1, and has the derivatives of q (Foerster et al.'s
-    DiCE). Its baseline is the mean of the other samples, which is independent of it.
-    """
-    fixed = values.detach()
-    baseline = (fixed.sum(-1, keepdim=True) - fixed) / max(1, values.shape[-1] - 1)
-    return ((log_q - log_q.detach()).exp() * (values - baseline) + baseline).mean(-1)
-
-
-def gradient_only(value: Tensor) -> Tensor:
-    """Zero, with the derivatives of `value`."""
-    return value - value.detach()
-
-
-class _LateGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, weights: Tensor, gradient: Callable[[], Tensor]) -> Tensor:
-        ctx.gradient = gradient
-        ctx.stream = current_stream()
-        return weights.new_zeros(weights.shape[:-1])
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        with drawing_from(ctx.stream):
-            return grad[..., None] * ctx.gradient(), None
-
-
-def zero_with_gradient(weights: Tensor, gradient: Callable[[], Tensor]) -> Tensor:
-    """Zero for each of weights (..., count). Only a backward pass calls `gradient`, which gives their shape."""
-    return _LateGradient.apply(weights, gradient)
+def check_cost_table(table: Tensor, n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The checked values (..., 2**n) of a cost that is a table."""
+    if not table.ndim or table.shape[-1] != 2**n:
+        raise ValueError(
+            f"cost must be a function of bits or a table of 2**{n} values, but it has shape {tuple(table.shape)}."
+        )
+    return _checked(table, dtype, device)

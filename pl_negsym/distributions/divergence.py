@@ -1,31 +1,34 @@
 """The Kullback-Leibler divergence between distributions over bit strings, for torch's `kl_divergence`."""
 
+import functools
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Bernoulli, Independent, register_kl
+from torch.distributions import Bernoulli, Distribution, Independent, register_kl
 
-from pl_negsym.distributions.base import EXACT_MAX_BITS, BitDistribution, Marginals, entropy_of
+from pl_negsym.distributions.base import EXACT_MAX_BITS, BitDistribution
 from pl_negsym.distributions.blocks import BlockDistribution
 from pl_negsym.distributions.chain import ChainDistribution
 from pl_negsym.distributions.foreign import as_bit_distribution
+from pl_negsym.distributions.marginals import Marginals, entropy_of
 from pl_negsym.engines import tables
 from pl_negsym.tensors import eager
 
 _SURELY_POSSIBLE = 1e-12  # a smaller probability may be a zero that has been rounded
 
 
-def _mean_log(of_q: list[Marginals], of_p: list[Marginals], roughly: bool) -> Tensor:
-    """E_q[log p], from tables of the same bits."""
-    total: Any = 0
-    for (q, sign), (p, _) in zip(of_q, of_p, strict=True):
-        p = p.to(q)
-        total = total + sign * (q * tables.log(p)).sum((-2, -1))
+def _mean_log_from_marginals(of_q: list[Marginals], of_p: list[Marginals], roughly: bool) -> Tensor:
+    """E_q[log p], from marginals of the same bits. Unless `roughly`, it is -inf where q allows what p forbids."""
+    terms = []
+    for (q_probs, sign), (p_probs, _) in zip(of_q, of_p, strict=True):
+        p_probs = p_probs.to(q_probs)
+        term = sign * (q_probs * tables.log(p_probs)).sum((-2, -1))
         if not roughly:
-            total = total.masked_fill(((p == 0) & (q > _SURELY_POSSIBLE)).flatten(-2).any(-1), -math.inf)
-    return total
+            is_forbidden = (p_probs == 0) & (q_probs > _SURELY_POSSIBLE)
+            term = term.masked_fill(is_forbidden.flatten(-2).any(-1), -math.inf)
+        terms.append(term)
+    return functools.reduce(torch.add, terms)
 
 
 def _single_bits(q: BitDistribution) -> list[Marginals]:
@@ -33,29 +36,42 @@ def _single_bits(q: BitDistribution) -> list[Marginals]:
     return [Marginals(torch.stack([1 - mean, mean], -1))]
 
 
+def _whole_string(q: BitDistribution) -> list[Marginals]:
+    return [Marginals(q.probs()[..., None, :])]
+
+
 def _shared_marginals(
     q: BitDistribution, p: BitDistribution, roughly: bool
 ) -> tuple[list[Marginals], list[Marginals]] | None:
-    """The tables that decide p, and q's tables of the same bits, if those can be had."""
+    """The marginals of q and of p on the runs of bits that decide p, if those can be had."""
     if p.block == 1:
         return _single_bits(q), _single_bits(p)
-    if isinstance(q, ChainDistribution) and isinstance(p, ChainDistribution) and q.is_in_order:
-        order = p.order if p.order is not None or not roughly else q.rough_order
-        if order is not None and p.is_in_order:
+    if isinstance(q, ChainDistribution) and isinstance(p, ChainDistribution) and q.is_in_order and p.is_in_order:
+        order = p.order
+        if order is None and roughly:
+            order = q.rough_order
+        if order is not None:
             return q.as_markov_chain(order), p.as_markov_chain(order)
     if q.n <= EXACT_MAX_BITS:
-        return [Marginals(q.probs()[..., None, :])], [Marginals(p.probs()[..., None, :])]
+        return _whole_string(q), _whole_string(p)
     return None
 
 
 def mean_log_prob(q: BitDistribution, p: BitDistribution, *, roughly: bool = False) -> Tensor | None:
     """E_q[log p] for each task, or `None` if only samples can tell. `roughly` is as for `marginals`."""
     if isinstance(q, BlockDistribution) and isinstance(p, BlockDistribution) and q.block == p.block:
-        each = [mean_log_prob(own, other, roughly=roughly) for own, other in zip(q.groups, p.groups, strict=True)]
-        known = [own.sum(-1) for own in each if own is not None]
-        return torch.stack(known).sum(0) if len(known) == len(each) else None
+        group_sums = []
+        for q_group, p_group in zip(q.groups, p.groups, strict=True):
+            by_block = mean_log_prob(q_group, p_group, roughly=roughly)
+            if by_block is None:
+                return None
+            group_sums.append(by_block.sum(-1))
+        return torch.stack(group_sums).sum(0)
+
     shared = _shared_marginals(q, p, roughly)
-    return None if shared is None else _mean_log(*shared, roughly)
+    if shared is None:
+        return None
+    return _mean_log_from_marginals(*shared, roughly)
 
 
 @register_kl(BitDistribution, BitDistribution)
@@ -64,8 +80,10 @@ def mean_log_prob(q: BitDistribution, p: BitDistribution, *, roughly: bool = Fal
 @register_kl(Bernoulli, BitDistribution)
 @register_kl(Independent, BitDistribution)
 @eager
-def _divergence(first: Any, second: Any) -> Tensor:
-    q, p = as_bit_distribution(first), as_bit_distribution(second)
+def _divergence(first: Distribution, second: Distribution) -> Tensor:
+    """KL(q || p) = -H(q) - E_q[log p]."""
+    q = as_bit_distribution(first)
+    p = as_bit_distribution(second)
     if q is None or p is None or q.n != p.n:
         raise ValueError(f"kl_divergence needs two distributions over strings of one length, not {first} and {second}.")
     q.require_exact("The KL divergence")

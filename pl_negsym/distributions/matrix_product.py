@@ -17,10 +17,42 @@ from pl_negsym.randomness import drawing_from
 from pl_negsym.tensors import eager
 
 
-class MatrixProductDistribution(ChainDistribution):
-    """The Born distribution of a matrix product state.
+def _viterbi(states: Tensor) -> Tensor:
+    """The likeliest string (states, n) of each Markov chain (states, n, D, 2, D), by Viterbi's algorithm.
 
-    It takes the arguments of `ChainDistribution`, and `is_canonical`: whether the sites are right-canonical already.
+    The bond of such a chain is the *context*: the last few bits, on which the next one depends.
+    """
+    n_contexts = states.shape[-1]
+    steps = states.detach().abs().log().unbind(1)  # each is (states, context, bit, next context)
+
+    # Backwards: the most that the bits after each site can add, from each context.
+    best_after = [torch.zeros_like(steps[0][:, :, 0, 0])]
+    for step in reversed(steps[1:]):
+        totals = step + best_after[-1][:, None, None]
+        best_after.append(totals.amax((2, 3)))
+    best_after.reverse()
+
+    # Forwards: at each site, take the bit and the next context that reach it.
+    each_state = torch.arange(len(states), device=states.device)
+    context = torch.zeros_like(each_state)
+    bits = []
+    for step, after in zip(steps, best_after, strict=True):
+        totals = step[each_state, context] + after[:, None]  # (states, bit, next context)
+        best = totals.flatten(1).argmax(1)
+        bits.append(best // n_contexts)
+        context = best % n_contexts
+    return torch.stack(bits, -1)
+
+
+class MatrixProductDistribution(ChainDistribution):
+    """The Born distribution of a matrix product state: a string's probability is its amplitude's squared modulus.
+
+    Args:
+        sites: The state's tensors (*tasks, n, D, 2, D): left bond, the bit's value, right bond.
+        readout: The probability that each bit is reported flipped.
+        bit_of_site: Which bit of a string each site gives, if that is not the site's own number.
+        is_canonical: Whether the sites are right-canonical already.
+        order: The number of bits before it that each bit depends on, if the bits are known to be a Markov chain.
     """
 
     def __init__(
@@ -36,29 +68,34 @@ class MatrixProductDistribution(ChainDistribution):
 
     @property
     def depth(self) -> int:
-        return self._sites.shape[-1].bit_length() - 1
+        return self._bond.bit_length() - 1  # each layer doubles the bond
 
     def _table_by_site(self) -> Tensor:
         return tables.flip_table(mps.probs(self._sites), self._readout)
 
     def _with_environments(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The sites, and for each the contraction of all those to its left and of all those to its right."""
         states = widened(self._states)
-        return states, marginals.left_environments(states), marginals.right_environments(states, self._is_canonical)
+        lefts = marginals.left_environments(states)
+        rights = marginals.right_environments(states, self._is_canonical)
+        return states, lefts, rights
 
     @eager
     def draw(self, k: int) -> Tensor:
         sites = self._sites if self._is_canonical else right_canonical(self._sites)
         with drawing_from(self.stream):
-            return self._by_bit(tables.flip_bits(mps.sample(sites, k), self._readout))
+            reported = tables.flip_bits(mps.sample(sites, k), self._readout)
+        return self._by_bit(reported)
 
     @eager
     def score(self, bits: Tensor) -> Tensor:
         return mps.log_prob(widened(self._sites), self._by_site(bits), self._readout).to(self.dtype)
 
     def _evidence(self, bits: Tensor, known: Tensor) -> Tensor:
-        """How likely each reported bit is, if the true one is 0 and if it is 1."""
-        reported = tables.flip_table(functional.one_hot(self._by_site(bits), 2).to(self.dtype), self._readout)
-        evidence = torch.where(self._by_site(known)[..., None], reported, 1.0)
+        """How likely what is known of each bit is, if the true bit is 0 and if it is 1: (states, K, n, 2)."""
+        one_hot = functional.one_hot(self._by_site(bits), 2).to(self.dtype)
+        likelihoods = tables.flip_table(one_hot, self._readout)
+        evidence = torch.where(self._by_site(known)[..., None], likelihoods, 1.0)
         return evidence.reshape(self.batch_shape.numel(), *evidence.shape[-3:])
 
     def score_known(self, bits: Tensor, known: Tensor) -> Tensor:
@@ -68,31 +105,23 @@ class MatrixProductDistribution(ChainDistribution):
     def draw_given(self, k: int, bits: Tensor, known: Tensor) -> Tensor:
         with drawing_from(self.stream):
             drawn = marginals.sample_given(self._states, self._evidence(bits, known), k)
-            drawn = self._by_bit(tables.flip_bits(drawn, self._readout)).view(*bits.shape[:-1], k, self.n)
-        return torch.where(known[..., None, :], bits[..., None, :], drawn)
+            reported = tables.flip_bits(drawn, self._readout)
+        reported = self._by_bit(reported).view(*bits.shape[:-1], k, self.n)
+        return torch.where(known[..., None, :], bits[..., None, :], reported)
 
     def windows(self, width: int) -> Tensor:
-        found = tables.non_negative(marginals.windows(*self._with_environments(), width))
-        return tables.flip_table(found, self._readout).view(*self.batch_shape, *found.shape[1:]).to(self.dtype)
+        probs = tables.non_negative(marginals.windows(*self._with_environments(), width))
+        reported = tables.flip_table(probs, self._readout)
+        return reported.view(*self.batch_shape, *probs.shape[1:]).to(self.dtype)
 
     @property
     def mode(self) -> Tensor:
-        """Exact at any width for a Markov chain, by Viterbi's algorithm."""
+        """The likeliest string (*tasks, n). For a Markov chain it is exact at any width."""
         if self.order == 0:
             return (self.mean > 0.5).long()
         if self.order is None:
             return super().mode
-        steps = self._states.detach().abs().log().unbind(1)  # each (states, context, bit, next context)
-        ahead = [torch.zeros_like(steps[0][:, :, 0, 0])]  # the best that the bits to come can add, from each context
-        for step in steps[:0:-1]:
-            ahead.append((step + ahead[-1][:, None, None]).amax((2, 3)))
-        states = torch.arange(len(steps[0]), device=self.device)
-        context, bond, bits = torch.zeros_like(states), self._sites.shape[-1], []
-        for step, later in zip(steps, reversed(ahead), strict=True):
-            best = (step[states, context] + later[:, None]).flatten(1).argmax(1)
-            bits.append(best // bond)
-            context = best % bond
-        return torch.stack(bits, -1).view(*self.batch_shape, self.n)
+        return _viterbi(self._states).view(*self.batch_shape, self.n)
 
     def likeliest(self) -> Tensor:
         if self.order is not None:
@@ -104,12 +133,14 @@ class MatrixProductDistribution(ChainDistribution):
 
     def z_means(self, words: tuple[ZWord, ...]) -> Tensor:
         means = parities.z_means(*self._with_environments(), self._on_sites(words))
-        if self._readout:
-            means = means * means.new_tensor([(1 - 2 * self._readout) ** len(word) for word in words])
+        if self._readout:  # a flip with probability p shrinks each Z by 1 - 2 p
+            shrinkage = [(1 - 2 * self._readout) ** len(word) for word in words]
+            means = means * means.new_tensor(shrinkage)
         return means.view(*self.batch_shape, -1).to(self.dtype)
 
     @eager
     def exact_mean(self, table: Tensor) -> Tensor:
-        if self._bit_of_site is not None or (table.ndim > 1 and table.shape[:-1] != self.batch_shape):
+        fits_tasks = table.ndim <= 1 or table.shape[:-1] == self.batch_shape
+        if not self.is_in_order or not fits_tasks:
             return super().exact_mean(table)
         return mps.expectation(self._sites, tables.flip_table(table, self._readout))

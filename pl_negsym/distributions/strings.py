@@ -1,48 +1,60 @@
-"""Checks of the bit strings that users pass."""
-
-from typing import Any
+"""Bit strings: listing them all, and checking those that users pass."""
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from pl_negsym.engines import tables
 from pl_negsym.tensors import as_real_tensor, check_values
 
 
-def _as_strings(values: Any, n: int, name: str) -> Tensor:
-    values = as_real_tensor(values, name)
-    if not values.ndim or values.shape[-1] != n:
-        raise ValueError(f"{name} must have shape (..., {n}), but it has {tuple(values.shape)}. Give one string a row.")
-    return values
+def all_strings(n: int, n_task_axes: int, device: torch.device) -> Tensor:
+    """Every string of n bits in a table's order, as (1, ..., 1, 2**n, n) with a 1 for each axis of tasks."""
+    strings = tables.to_bits(torch.arange(2**n, device=device), n)
+    return strings.view(*[1] * n_task_axes, -1, n)
 
 
-def check_bits(bits: Any, n: int) -> Tensor:
-    """`bits` as a tensor (..., n) of zeros and ones."""
-    bits = _as_strings(bits, n, "bits")
-    if bits.dtype != torch.bool:
-        check_values(bits, _check_zeros_and_ones)
-    return bits
-
-
-def check_known(bits: Any, known: Any, n: int) -> tuple[Tensor, Tensor]:
-    """Integer bits and a boolean mask, of one shape (..., n). A bit that is not known may hold anything, even NaN."""
-    bits = _as_strings(bits, n, "bits")
-    known = _as_strings(known, n, "known").to(bits.device)
-    if known.dtype != torch.bool and not ((known == 0) | (known == 1)).all():
-        raise ValueError("known must be a mask that is True where a bit is known, and not a list of places.")
-    try:
-        bits, known = torch.broadcast_tensors(bits, known.bool())
-    except RuntimeError as error:
-        raise ValueError(
-            f"known has shape {tuple(known.shape)}, which does not fit bits of shape {tuple(bits.shape)}. "
-            "Give one mask for all strings, or one for each."
-        ) from error
-    return check_bits(bits.masked_fill(~known, 0), n).long(), known
+def _as_strings(values: ArrayLike, n: int, name: str) -> Tensor:
+    tensor = as_real_tensor(values, name)
+    if not tensor.ndim or tensor.shape[-1] != n:
+        raise ValueError(f"{name} must have shape (..., {n}), but it has {tuple(tensor.shape)}. Give one string a row.")
+    return tensor
 
 
 def _check_zeros_and_ones(values: Tensor) -> None:
     low, high = values.aminmax()
-    if not (low >= 0 and high <= 1) or (values.is_floating_point() and values.frac().any()):
+    is_in_range = low >= 0 and high <= 1  # which NaN is not
+    if not is_in_range or (values.is_floating_point() and values.frac().any()):
+        wrong = values[(values != 0) & (values != 1)]
         raise ValueError(
-            f"bits must be 0 or 1, but they include {values[(values != 0) & (values != 1)][0].item():g}. "
+            f"bits must be 0 or 1, but they include {wrong[0].item():g}. "
             "Threshold grey values, and turn +-1 spins s into bits with (1 - s) / 2."
         )
+
+
+def check_bits(bits: ArrayLike, n: int) -> Tensor:
+    """`bits` as a tensor (..., n) of zeros and ones."""
+    strings = _as_strings(bits, n, "bits")
+    if strings.dtype != torch.bool:
+        check_values(strings, _check_zeros_and_ones)
+    return strings
+
+
+def check_known(bits: ArrayLike, known: ArrayLike, n: int) -> tuple[Tensor, Tensor]:
+    """Partly known strings, as integer bits and a boolean mask of one shape (..., n).
+
+    A bit that is not known may hold anything, even NaN. It comes back as 0.
+    """
+    strings = _as_strings(bits, n, "bits")
+    mask = _as_strings(known, n, "known").to(strings.device)
+    if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
+        raise ValueError("known must be a mask that is True where a bit is known, and not a list of places.")
+    try:
+        strings, mask = torch.broadcast_tensors(strings, mask.bool())
+    except RuntimeError as error:
+        raise ValueError(
+            f"known has shape {tuple(mask.shape)}, which does not fit bits of shape {tuple(strings.shape)}. "
+            "Give one mask for all strings, or one for each."
+        ) from error
+    strings = strings.masked_fill(~mask, 0)
+    return check_bits(strings, n).long(), mask

@@ -1,7 +1,6 @@
 """A distribution that lists the probability of every string."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -10,18 +9,23 @@ from pl_negsym.engines import tables
 
 
 class TableDistribution(BitDistribution):
-    """The distribution with these probabilities (*tasks, 2**n), in PennyLane's order."""
+    """A distribution that lists the probability of every string.
+
+    Args:
+        table: The probabilities (*tasks, 2**n), in PennyLane's order.
+    """
 
     def __init__(self, table: Tensor) -> None:
-        if not table.ndim or table.shape[-1] != 1 << max(1, tables.width(table)):
+        n = tables.width(table) if table.ndim else 0
+        if n < 1 or table.shape[-1] != 2**n:
             raise ValueError(f"A table needs 2**n probabilities on its last axis, but it is {tuple(table.shape)}.")
-        super().__init__(table.shape[:-1], tables.width(table), table)
+        super().__init__(table.shape[:-1], n, table)
         self._table = table
 
     def probs(self) -> Tensor:
         return self._table
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "TableDistribution":
+    def expand(self, batch_shape: Sequence[int], _instance: object = None) -> "TableDistribution":
         expanded = TableDistribution(self._table.expand(*batch_shape, -1))
         expanded.stream = self.stream
         return expanded
