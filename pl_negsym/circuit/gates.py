@@ -6,6 +6,7 @@ from those terms. There is one object for each kind of gate, so kinds are compar
 """
 
 import functools
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from math import pi
@@ -26,6 +27,7 @@ LETTERS: dict[str, NDArray[np.complex128]] = {
 }
 
 ROUNDING = 1e-14  # an entry of a constant below this is a zero that floating point has missed
+_TERMS_IN_NAME = 3  # a gate that has no name is called after its first few terms
 
 
 def word_matrix(letters: str) -> NDArray[np.complex128]:
@@ -34,9 +36,10 @@ def word_matrix(letters: str) -> NDArray[np.complex128]:
 
 
 def without_rounding(matrix: NDArray[np.complex128]) -> NDArray[np.complex128]:
-    """A constant whose parts are whole numbers wherever they nearly are."""
+    """Round the real and imaginary parts of a constant matrix wherever they are nearly whole numbers."""
     parts = np.stack([matrix.real, matrix.imag])
-    real, imaginary = np.where(abs(parts - parts.round()) < ROUNDING, parts.round(), parts)
+    nearest = parts.round()
+    real, imaginary = np.where(abs(parts - nearest) < ROUNDING, nearest, parts)
     return real + 1j * imaginary
 
 
@@ -54,6 +57,7 @@ class PauliGate:
 
     @property
     def n_wires(self) -> int:
+        """The number of wires that it acts on."""
         return len(self.terms[0][0])
 
     @property
@@ -63,16 +67,24 @@ class PauliGate:
 
     @property
     def name(self) -> str:
-        return _NAMES.get(self, f"A gate of {', '.join(word for word, _ in self.terms[:3])}")
+        """What messages call it."""
+        first_words = ", ".join(word for word, _ in self.terms[:_TERMS_IN_NAME])
+        return _NAMES.get(self, f"A gate of {first_words}")
 
     @cached_property
     def bases(self) -> tuple[str | None, ...]:
         """For each wire, the Pauli in whose basis the gate is diagonal there, or `None`."""
-        letters = [{word[wire] for word, _ in self.terms} - {"I"} or {"Z"} for wire in range(self.n_wires)]
-        return tuple(min(own) if len(own) == 1 else None for own in letters)
+        return tuple(self._basis_on(wire) for wire in range(self.n_wires))
+
+    def _basis_on(self, wire: int) -> str | None:
+        paulis = {word[wire] for word, _ in self.terms} - {"I"}
+        if not paulis:
+            return "Z"  # the identity is diagonal in any basis
+        return paulis.pop() if len(paulis) == 1 else None
 
     @cached_property
     def is_global_phase(self) -> bool:
+        """Whether it only multiplies the state by a phase."""
         return all(set(word) <= {"I"} for word, _ in self.terms)
 
     @cached_property
@@ -84,47 +96,60 @@ class PauliGate:
 
     @cached_property
     def spectrum(self) -> dict[float, NDArray[np.complex128]]:
-        """The matrix at angle t is the sum of exp(i f t) C over these frequencies f and matrices C."""
+        """The matrix at angle t is the sum of exp(i f t) C over these frequencies f and matrices C.
+
+        A term (P, c) multiplies the projectors (I + P) / 2 and (I - P) / 2 by exp(-i c t / 2) and exp(i c t / 2).
+        """
         identity = word_matrix("I" * self.n_wires)
         spectrum = {0.0: identity}
         for word, coefficient in self.terms:
-            earlier, spectrum = spectrum, {}
+            product: dict[float, NDArray[np.complex128]] = {}
             for sign in (1, -1):
                 projector = (identity + sign * word_matrix(word)) / 2
-                for frequency, matrix in earlier.items():
+                for frequency, matrix in spectrum.items():
                     shifted = frequency - sign * coefficient / 2
-                    spectrum[shifted] = spectrum.get(shifted, 0) + projector @ matrix
-            spectrum = {frequency: matrix for frequency, matrix in spectrum.items() if matrix.any()}
+                    product[shifted] = product.get(shifted, 0) + projector @ matrix
+            spectrum = {frequency: matrix for frequency, matrix in product.items() if matrix.any()}
         return spectrum
 
     @cached_property
     def matrix(self) -> NDArray[np.complex128]:
         """The matrix of a gate that takes no angle."""
-        return without_rounding(np.sum([np.exp(1j * f) * matrix for f, matrix in self.spectrum.items()], 0))
+        parts = [np.exp(1j * frequency) * matrix for frequency, matrix in self.spectrum.items()]
+        return without_rounding(np.sum(parts, axis=0))
 
     @cached_property
     def bases_before(self) -> dict[str, str]:
-        """For a fixed gate on one wire: each Pauli after it that is, up to its sign, a Pauli before it, and which."""
+        """How a fixed gate U on one wire changes bases: {P: Q} wherever U^dagger P U is the Pauli Q or -Q.
+
+        To measure P after the gate is then to measure Q before it. For any other gate this is empty.
+        """
         if self.takes_angle or self.n_wires != 1:
             return {}
-        pulled_back = {after: self.matrix.conj().T @ LETTERS[after] @ self.matrix for after in "XYZ"}
-        return {
-            after: before
-            for after, matrix in pulled_back.items()
-            for before in "XYZ"
-            if any(abs(matrix - sign * LETTERS[before]).max() < ROUNDING for sign in (1, -1))
-        }
+        bases = {}
+        for after in "XYZ":
+            pulled_back = self.matrix.conj().T @ LETTERS[after] @ self.matrix
+            for before, sign in itertools.product("XYZ", (1, -1)):
+                if abs(pulled_back - sign * LETTERS[before]).max() < ROUNDING:
+                    bases[after] = before
+        return bases
 
     @cached_property
     def adjoint(self) -> "PauliGate":
-        inverse = pauli_gate(tuple((word, -coefficient) for word, coefficient in self.terms[::-1]), self.takes_angle)
-        return self if not self.takes_angle and np.allclose(inverse.matrix, self.matrix) else inverse
+        """The inverse gate. That of a gate such as H is the very same object."""
+        undone = tuple((word, -coefficient) for word, coefficient in reversed(self.terms))
+        inverse = pauli_gate(undone, self.takes_angle)
+        is_its_own_inverse = not self.takes_angle and np.allclose(inverse.matrix, self.matrix)
+        return self if is_its_own_inverse else inverse
 
     def controlled(self, value: int = 1) -> "PauliGate":
         """The gate with one more wire in front, which must hold `value`. The projector on that is (I +- Z) / 2."""
         sign = -1 if value else 1
-        halves = [(("I" + word, c / 2), ("Z" + word, sign * c / 2)) for word, c in self.terms]
-        return pauli_gate(tuple(term for pair in halves for term in pair), self.takes_angle)
+        terms = []
+        for word, coefficient in self.terms:
+            terms.append(("I" + word, coefficient / 2))
+            terms.append(("Z" + word, sign * coefficient / 2))
+        return pauli_gate(tuple(terms), self.takes_angle)
 
     def scaled(self, factor: float) -> "PauliGate":
         """The gate whose angle is `factor` times the one that it is given."""
@@ -135,12 +160,13 @@ class PauliGate:
         return pauli_gate(self.scaled(angle).terms, False)
 
 
+# Equal arguments give one object. The cache tells keywords from positions, so always pass both by position.
 pauli_gate = functools.cache(PauliGate)
 
 
 @dataclass(frozen=True, eq=False)
 class _Unstructured:
-    """A gate of which only the size is known."""
+    """A gate of which only the size is known. It has the properties of a `PauliGate` that need no terms."""
 
     name: str
     n_wires: int
@@ -170,12 +196,13 @@ class MatrixGate(_Unstructured):
 
     @property
     def adjoint(self) -> "MatrixGate":
+        """The inverse gate, which takes the same matrix from the parameters."""
         return matrix_gate(self.name, self.n_wires, not self.inverted)
 
 
 @dataclass(frozen=True, eq=False)
 class Channel(_Unstructured):
-    """Noise.
+    """Noise, as a quantum channel. Make one with `channel` or, if it is among the parameters, `given_channel`.
 
     Attributes:
         strength: Its argument, if it is one of `CHANNELS`.
@@ -187,6 +214,7 @@ class Channel(_Unstructured):
 
     @property
     def takes_value(self) -> bool:
+        """Whether it has a slot among the parameters."""
         return self.kraus is None
 
 
@@ -205,30 +233,35 @@ preparation = functools.cache(Preparation)
 
 
 def rotation(word: str) -> PauliGate:
-    """exp(-i angle P / 2)."""
+    """The gate exp(-i angle P / 2), for a Pauli word P such as "XX"."""
     return pauli_gate(((word, 1.0),), True)
 
 
-def _sum(*terms: Term) -> PauliGate:
+def _generated_by(*terms: Term) -> PauliGate:
+    """The gate exp(-i angle G / 2), whose generator G is the sum of these commuting terms."""
     return pauli_gate(terms, True)
 
 
-GLOBAL_PHASE = _sum(("", 2.0))
-RX, RY, RZ = map(rotation, "XYZ")
-PHASE = _sum(("Z", 1.0), ("I", -1.0))
-X_POWER = _sum(("X", pi), ("I", -pi))  # X to the power of its angle, which sets a bit
+GLOBAL_PHASE = _generated_by(("", 2.0))
+RX = rotation("X")
+RY = rotation("Y")
+RZ = rotation("Z")
+PHASE = _generated_by(("Z", 1.0), ("I", -1.0))
+X_POWER = _generated_by(("X", pi), ("I", -pi))  # X to the power of its angle, which sets a bit
 X = X_POWER.at(1)
-Y = _sum(("Y", 1.0), ("I", -1.0)).at(pi)
+Y = _generated_by(("Y", 1.0), ("I", -1.0)).at(pi)
 Z = PHASE.at(pi)
 S = PHASE.at(pi / 2)
 T = PHASE.at(pi / 4)
 SX = X_POWER.at(0.5)
 H = pauli_gate((("Z", pi / 2), ("X", pi / 2), ("Z", pi / 2), ("I", -pi)), False)
-CNOT, CY, CZ = X.controlled(), Y.controlled(), Z.controlled()
+CNOT = X.controlled()
+CY = Y.controlled()
+CZ = Z.controlled()
 TOFFOLI = CNOT.controlled()
-SWAP = _sum(("XX", 0.5), ("YY", 0.5), ("ZZ", 0.5), ("II", -0.5)).at(pi)
-ISING_XY = _sum(("XX", -0.5), ("YY", -0.5))
-SINGLE_EXCITATION = _sum(("XY", -0.5), ("YX", 0.5))
+SWAP = _generated_by(("XX", 0.5), ("YY", 0.5), ("ZZ", 0.5), ("II", -0.5)).at(pi)
+ISING_XY = _generated_by(("XX", -0.5), ("YY", -0.5))
+SINGLE_EXCITATION = _generated_by(("XY", -0.5), ("YX", 0.5))
 
 # The gates that take each Pauli's eigenvectors for +1 and -1 to |0> and |1>.
 TURNS: dict[str, tuple[PauliGate, ...]] = {"X": (H,), "Y": (S.adjoint, H), "Z": ()}
@@ -239,11 +272,13 @@ _NAMES |= {rotation(letter).controlled(): f"CR{letter}" for letter in "XYZ"}
 
 
 def _pauli_errors(letters: str, probability: float) -> list[NDArray[np.complex128]]:
+    """The Kraus operators of applying, with this probability, one of the Paulis at random."""
     errors = [np.sqrt(probability / len(letters)) * LETTERS[letter] for letter in letters]
     return [np.sqrt(1 - probability) * LETTERS["I"], *errors]
 
 
 def _damping(gamma: float, jump: NDArray[np.complex128]) -> list[NDArray[np.complex128]]:
+    """The Kraus operators of a channel in which `jump` acts on |1> with probability `gamma`."""
     return [LETTERS["0"] + np.sqrt(1 - gamma) * LETTERS["1"], np.sqrt(gamma) * jump]
 
 

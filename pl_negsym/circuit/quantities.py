@@ -75,35 +75,51 @@ def basis_of(letter: str) -> str:
     return "Z" if letter in "01" else letter
 
 
+def _wires_and_bases(quantity: Quantity) -> Iterable[tuple[int, str | None]]:
+    if isinstance(quantity, Expectations | MeanSquare):
+        return ((wire, basis_of(letter)) for word in quantity.words for wire, letter in word)
+    basis = None if isinstance(quantity, Density | State) else "Z"
+    return zip(quantity.wires, itertools.repeat(basis))
+
+
 def measured_bases(quantities: Iterable[Quantity]) -> dict[int, str | None]:
     """The wires that the quantities depend on. Each has the one basis in which it is measured, or `None`."""
     bases: dict[int, str | None] = {}
     for quantity in quantities:
-        pairs: Iterable[tuple[int, str | None]]
-        if isinstance(quantity, Expectations | MeanSquare):
-            pairs = ((wire, basis_of(letter)) for word in quantity.words for wire, letter in word)
-        else:
-            pairs = zip(quantity.wires, itertools.repeat(None if isinstance(quantity, Density | State) else "Z"))
-        for wire, basis in pairs:
-            bases[wire] = basis if bases.get(wire, basis) == basis else None
+        for wire, basis in _wires_and_bases(quantity):
+            agrees = bases.get(wire, basis) == basis
+            bases[wire] = basis if agrees else None
     return bases
 
 
-def shared_settings(words: Sequence[Word]) -> tuple[list[dict[int, str]], list[int]]:
-    """Few ways to measure each wire in one basis that cover all the words, and the way that serves each word.
+def _first_fit(settings: Sequence[dict[int, str]], bases: Sequence[tuple[int, str]]) -> int | None:
+    """The index of the first setting that measures none of these wires in another basis."""
+    for index, setting in enumerate(settings):
+        if all(setting.get(wire, basis) == basis for wire, basis in bases):
+            return index
+    return None
 
-    The longest words go first, and the order in which they were asked for does not matter.
+
+def shared_settings(words: Sequence[Word]) -> tuple[list[dict[int, str]], list[int]]:
+    """Group words that can be measured in the same shots.
+
+    A *setting* is a basis for each of some wires. Each word joins the first setting that it fits. The longest words
+    go first, and the order in which they were asked for does not matter.
+
+    Returns:
+        The settings, and for each word the index of its setting.
     """
     footprints = [sorted((wire, basis_of(letter)) for wire, letter in word) for word in words]
     settings: list[dict[int, str]] = []
     chosen = [0] * len(words)
-    for number in sorted(range(len(words)), key=lambda number: (-len(words[number]), footprints[number])):
-        bases = footprints[number]
-        fits = (all(setting.get(wire, basis) == basis for wire, basis in bases) for setting in settings)
-        chosen[number] = next((index for index, fit in enumerate(fits) if fit), len(settings))
-        if chosen[number] == len(settings):
+    longest_first = sorted(range(len(words)), key=lambda number: (-len(words[number]), footprints[number]))
+    for number in longest_first:
+        index = _first_fit(settings, footprints[number])
+        if index is None:
+            index = len(settings)
             settings.append({})
-        settings[chosen[number]].update(bases)
+        settings[index].update(footprints[number])
+        chosen[number] = index
     return settings, chosen
 
 
@@ -111,11 +127,14 @@ def word_values(word: Word, bits: NDArray) -> NDArray:
     """A word's value (rows, shots), from the bits (rows, shots, letters) of its wires in their bases."""
     letters = np.array([letter for _, letter in word], str)
     is_projector = np.isin(letters, ["0", "1"])
-    passes = (bits[..., is_projector] == (letters[is_projector] == "1")).all(-1)
-    return passes * (1.0 - 2 * (bits[..., ~is_projector].sum(-1) % 2))
+    projected_bits = letters[is_projector] == "1"
+    passes_projectors = (bits[..., is_projector] == projected_bits).all(-1)
+    parity = bits[..., ~is_projector].sum(-1) % 2
+    return passes_projectors * (1.0 - 2 * parity)
 
 
 def _letter_product(first: str, second: str) -> tuple[complex, str]:
+    """The product of two Paulis, as a phase and a Pauli: the only one that it has an overlap with."""
     overlaps = {letter: np.trace(LETTERS[letter] @ LETTERS[first] @ LETTERS[second]) / 2 for letter in "IXYZ"}
     return next((complex(phase), letter) for letter, phase in overlaps.items() if phase)
 
@@ -125,8 +144,11 @@ _PRODUCTS = {pair: _letter_product(*pair) for pair in itertools.product("IXYZ", 
 
 def word_product(first: Word, second: Word) -> tuple[complex, Word]:
     """The product of two Pauli words, as a phase and a word."""
-    letters, phase = dict(first), 1 + 0j
+    letters = dict(first)
+    phase = 1 + 0j
     for wire, letter in second:
-        factor, letters[wire] = _PRODUCTS[letters.get(wire, "I"), letter]
+        factor, product = _PRODUCTS[letters.get(wire, "I"), letter]
+        letters[wire] = product
         phase *= factor
-    return phase, tuple(sorted((wire, letter) for wire, letter in letters.items() if letter != "I"))
+    word = sorted((wire, letter) for wire, letter in letters.items() if letter != "I")
+    return phase, tuple(word)

@@ -43,27 +43,41 @@ class Parameters(NamedTuple):
 
     @property
     def rows(self) -> int:
+        """The size of the batch."""
         return self.batched.shape[0]
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
+        """The shared angles, the batched angles, and then each array."""
         return self.shared, self.batched, *self.arrays
 
     @property
     def wants_gradient(self) -> bool:
+        """Whether autograd will record what is computed from these numbers."""
         return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self.tensors)
 
     def moved(self, batched: bool, slots: Sequence[int], step: float) -> "Parameters":
-        """With `step` added to some of the batched angles, or of the shared ones."""
-        angles = (self.batched if batched else self.shared).clone()
+        """A copy in which some angles are shifted, as for the parameter-shift rule.
+
+        Args:
+            batched: Whether the slots are those of batched angles, or of shared ones.
+            slots: The angles to shift.
+            step: What to add to each.
+        """
+        original = self.batched if batched else self.shared
+        angles = original.clone()
         angles[..., list(slots)] += step
-        return self._replace(batched=angles) if batched else self._replace(shared=angles)
+        if batched:
+            return self._replace(batched=angles)
+        return self._replace(shared=angles)
 
     def split(self, step: int) -> Iterator["Parameters"]:
         """The batch in pieces of `step` rows."""
-        arrays = [array.split(step) for array in self.arrays]
+        split_arrays = [array.split(step) for array in self.arrays]
         for index, batched in enumerate(self.batched.split(step)):
-            yield Parameters(self.shared, batched, tuple(own[index if len(own) > 1 else 0] for own in arrays))
+            # An array of one row serves every piece.
+            arrays = tuple(pieces[index] if len(pieces) > 1 else pieces[0] for pieces in split_arrays)
+            yield Parameters(self.shared, batched, arrays)
 
 
 class Circuit:
@@ -90,6 +104,7 @@ class Circuit:
 
     @cached_property
     def gates(self) -> tuple[Gate, ...]:
+        """The gates, in order."""
         return tuple(self._make_gates())
 
     @cached_property
@@ -99,6 +114,7 @@ class Circuit:
 
 
 def is_noise(kind: Kind) -> bool:
+    """Whether a gate of this kind can leave a mixed state."""
     return isinstance(kind, Channel) or (isinstance(kind, Preparation) and kind.is_mixed)
 
 
@@ -108,12 +124,12 @@ def turns_to_z(bases: Mapping[int, str]) -> list[Gate]:
 
 
 def inverse(sequence: Sequence[Gate]) -> list[Gate]:
-    """Unitary gates undone."""
+    """The gates that undo a sequence of unitary gates."""
     return [gate._replace(kind=gate.kind.adjoint) for gate in reversed(sequence)]  # type: ignore[union-attr]
 
 
 def as_cnots_and_rotations(gate: Gate) -> list[Gate]:
-    """A `PauliGate` as CNOTs and one-qubit gates, up to a global phase.
+    """Rewrite a `PauliGate` as CNOTs and one-qubit gates, up to a global phase.
 
     For each term, turn its wires to Z, gather their parity on the last, rotate that about Z, and undo the rest.
     """
@@ -124,7 +140,9 @@ def as_cnots_and_rotations(gate: Gate) -> list[Gate]:
         if not bases:
             continue
         wires = list(bases)
-        gather = turns_to_z(bases) + [Gate(gates.CNOT, pair) for pair in itertools.pairwise(wires)]
-        turn = gates.RZ.scaled(coefficient) if gate.kind.takes_angle else gates.RZ.at(coefficient)
-        result += [*gather, gate._replace(kind=turn, wires=(wires[-1],)), *inverse(gather)]
+        cnot_ladder = [Gate(gates.CNOT, pair) for pair in itertools.pairwise(wires)]
+        gather = turns_to_z(bases) + cnot_ladder
+        rz = gates.RZ.scaled(coefficient) if gate.kind.takes_angle else gates.RZ.at(coefficient)
+        rotation = gate._replace(kind=rz, wires=(wires[-1],))  # it keeps the gate's slot
+        result += [*gather, rotation, *inverse(gather)]
     return result
