@@ -44,6 +44,7 @@ class Stream:
         self.generators: dict[torch.device, torch.Generator] = {}
 
     def generator(self, device: torch.device = _CPU) -> torch.Generator:
+        """The stream's generator on `device`, which is made when it is first needed."""
         if device not in self.generators:
             self.generators[device] = torch.Generator(device).manual_seed(self.seed)
         return self.generators[device]
@@ -59,7 +60,8 @@ def current_generator(device: torch.device | str | None = _CPU) -> torch.Generat
     stream = _entered.get()
     if stream is None:
         return None
-    return stream.generator(torch.empty(0, device=device).device)  # "cuda" and "cuda:0" are one device
+    resolved_device = torch.empty(0, device=device).device  # "cuda" and "cuda:0" are one device
+    return stream.generator(resolved_device)
 
 
 @contextmanager
@@ -92,12 +94,13 @@ def seeded(seed: Seed, others: Sequence[torch.Generator] = ()) -> Iterator[None]
     any `others`, and threads take turns at it.
     """
     stream = Stream(seed)
+    other_seed = stream.seed ^ _SEED_RANGE  # one bit differs, or they would draw the stream's numbers over again
     borrowed = [torch.default_generator, *others]
     with _global_generator_lock, drawing_from(stream):
         states = [generator.get_state() for generator in borrowed]
         try:
             for generator in borrowed:
-                generator.manual_seed(stream.seed ^ _SEED_RANGE)  # not the stream's own numbers over again
+                generator.manual_seed(other_seed)
             yield
         finally:
             for generator, state in zip(borrowed, states, strict=True):

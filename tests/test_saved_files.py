@@ -153,17 +153,29 @@ def _record(file, values):
     file.with_suffix(".json").write_text(json.dumps(values.flatten().tolist()) + "\n")
 
 
+def _add_model_file(file, build, probe):
+    torch.manual_seed(0)
+    model = build()
+    if isinstance(model, nn.Module):
+        for parameter in model.parameters():  # so that none is still at its first value
+            parameter.data += 0.3 * torch.randn_like(parameter)
+    save(model, file)
+    _record(file, probe(model))
+
+
+def _add_checkpoint(file):
+    """Write a checkpoint after two epochs, and record what an unbroken run gives after four."""
+    torch.manual_seed(0)
+    resume(file, epochs=2)
+    torch.manual_seed(0)
+    _record(file, resume(None, epochs=4))
+
+
 if __name__ == "__main__":
     folder = FOLDER / f"v{saving.VERSION}"
     for kind, (build, probe) in KINDS.items():
-        if not (file := folder / f"{kind}.safetensors").exists():
-            torch.manual_seed(0)
-            model = build()
-            for parameter in model.parameters() if isinstance(model, nn.Module) else ():
-                parameter.data += 0.3 * torch.randn_like(parameter)
-            save(model, file)
-            _record(file, probe(model))
-    if not (file := folder / "run.ckpt").exists():
-        for epochs, checkpoint in ((2, file), (4, None)):
-            torch.manual_seed(0)
-            _record(file, resume(checkpoint, epochs))
+        file = folder / f"{kind}.safetensors"
+        if not file.exists():
+            _add_model_file(file, build, probe)
+    if not (folder / "run.ckpt").exists():
+        _add_checkpoint(folder / "run.ckpt")

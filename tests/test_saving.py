@@ -22,7 +22,7 @@ def path(tmp_path):
     return tmp_path / "model.safetensors"
 
 
-def write(path, header):
+def write_header_alone(path, header):
     safetensors.torch.save_file({}, path, {"pl_negsym": json.dumps(header)})
 
 
@@ -30,7 +30,8 @@ def test_a_qnn_comes_back_whole_without_its_backend(path):
     noise = Noise(dephasing=0.1, readout=0.02)
     qnn = QNN(3, 2, "ZZ-XX-ZZ", readout="Y", bias=True, backend="default.mixed", noise=noise, dtype=torch.float64)
     save(qnn, path)
-    state, x = torch.get_rng_state(), torch.ones(2, 3)
+    state = torch.get_rng_state()
+    x = torch.ones(2, 3)
     loaded = load(path)
     assert torch.equal(torch.get_rng_state(), state)
     assert (loaded.backend.name, loaded.noise, loaded.weights.requires_grad) == ("negsym.qubit", noise, True)
@@ -40,7 +41,8 @@ def test_a_qnn_comes_back_whole_without_its_backend(path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_baselines(path, name):
-    model, x = baseline(name), torch.rand(2, 16) > 0.5
+    model = baseline(name)
+    x = torch.rand(2, 16) > 0.5
     save(model, path)
     assert torch.equal(load(path)(x), model(x))
 
@@ -78,7 +80,7 @@ def test_a_truncated_file(path, keep):
 
 
 def test_a_newer_version(path):
-    write(path, {"version": 99})
+    write_header_alone(path, {"version": 99})
     with pytest.raises(ValueError, match="Upgrade pl_negsym"):
         load(path)
 
@@ -92,10 +94,11 @@ def test_a_file_cannot_run_code_or_choose_a_device(path, tmp_path):
     with pytest.raises(ValueError, match="not written by"):
         load(path)
     assert not (tmp_path / "ran").exists()
-    write(path, {"version": 1, "model": {"kind": "Path", "arguments": {}}})
+    write_header_alone(path, {"version": 1, "model": {"kind": "Path", "arguments": {}}})
     with pytest.raises(ValueError, match="unknown kind"):
         load(path)
-    write(path, {"version": 1, "model": {"kind": "QNN", "arguments": {"in_features": 1, "backend": "null.qubit"}}})
+    with_backend = {"kind": "QNN", "arguments": {"in_features": 1, "backend": "null.qubit"}}
+    write_header_alone(path, {"version": 1, "model": with_backend})
     with pytest.raises(ValueError, match="names a backend"):
         load(path)
 
@@ -148,7 +151,8 @@ def test_a_model_whose_parts_were_replaced_is_not_rebuilt_as_another(path):
         ensemble.circuits = QNN(3, 4, "ZZ", readout="Y", bias=True)
         return ensemble
 
-    model, x = build(), torch.ones(3)
+    model = build()
+    x = torch.ones(3)
     save(model, path)
     assert isinstance(load(path), dict)
     assert torch.equal(load(path, build())(x), model(x))
@@ -156,7 +160,8 @@ def test_a_model_whose_parts_were_replaced_is_not_rebuilt_as_another(path):
 
 def test_a_noise_model_is_not_dropped_in_silence(path):
     rules = qp.NoiseModel({qp.noise.op_eq(qp.IsingZZ): lambda op, **_: qp.PhaseFlip(0.2, op.wires[0])})
-    qnn, x = QNN(2, noise=rules), torch.ones(2)
+    qnn = QNN(2, noise=rules)
+    x = torch.ones(2)
     save(qnn, path)
     with pytest.raises(ValueError, match="noise="):
         load(path)
