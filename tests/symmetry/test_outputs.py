@@ -31,8 +31,11 @@ MEASUREMENTS = [
 def random_circuit(seed, measurement):
     rng = random.Random(seed)
     pairs = [(rng.choice([qp.IsingXX, qp.IsingZZ, qp.IsingYY]), rng.sample(range(3), 2)) for _ in range(3)]
-    source, measured, reset = rng.choice([0, 2]), rng.choice([3, 3, 1]), rng.random() < 0.3
-    turn, target = rng.choice([qp.RX, qp.RZ]), rng.randrange(3)
+    source = rng.choice([0, 2])
+    measured = rng.choice([3, 3, 1])
+    reset = rng.random() < 0.3
+    turn = rng.choice([qp.RX, qp.RZ])
+    target = rng.randrange(3)
 
     def circuit(x, weights):
         qp.AngleEmbedding(np.pi * x, range(3), "Y")
@@ -50,7 +53,8 @@ def random_circuit(seed, measurement):
 @settings(max_examples=40)
 @given(st.integers(0, 1000), st.integers(0, len(MEASUREMENTS) - 1))
 def test_every_claim_holds(seed, measurement):
-    qnode, weights = random_circuit(seed, measurement), np.random.default_rng(seed).uniform(0, 6, 4)
+    qnode = random_circuit(seed, measurement)
+    weights = np.random.default_rng(seed).uniform(0, 6, 4)
     report = audit(qnode, 3, args=(weights,))
     assert report.proved
     values = np.array([np.atleast_1d(qnode(row, weights)) for row in ROWS])
@@ -138,7 +142,10 @@ W = np.zeros(3)
 )
 def test_the_input_in_any_place(function, bind, options):
     model = qp.QNode(function, qp.device("default.qubit"))
-    report = audit(model if bind is None else functools.partial(model, *bind[0], **bind[1]), 3, **options)
+    if bind is not None:
+        args, keywords = bind
+        model = functools.partial(model, *args, **keywords)
+    report = audit(model, 3, **options)
     assert (report.proved, report.negation) == (True, "odd")
     assert report.dead_weights["weights"].shape == (3,)
 

@@ -111,19 +111,26 @@ FIXED = [qp.H, qp.S, qp.T, qp.X, qp.Y, qp.SX, qp.CNOT, qp.CZ, qp.CY, qp.SWAP, qp
 
 
 def random_circuit(rng):
-    n_bits, n_wires = int(rng.integers(1, 7)), int(rng.integers(3, 6))
+    """An encoding and up to 11 more gates, of which a few come early. Returns the QNode and its number of bits."""
+    n_bits = int(rng.integers(1, 7))
+    n_wires = int(rng.integers(3, 6))
+    # A step is a gate, its wires, one of `ANGLES`, and the indices of that angle's two bits and of its weight.
     steps = [(rng.choice(ROTATIONS[:2]), [k % n_wires], ANGLES[4], (k, k), 0) for k in range(n_bits)]
     for _ in range(rng.integers(1, 12)):
         gate = rng.choice(ROTATIONS if rng.random() < 0.6 else FIXED)
         wires = rng.permutation(n_wires)[: gate.num_wires].tolist()
         step = gate, wires, rng.choice(ANGLES), rng.integers(n_bits, size=2), rng.integers(5)
-        steps.insert(rng.integers(len(steps) + 1) if rng.random() < 0.2 else len(steps), step)
+        place = rng.integers(len(steps) + 1) if rng.random() < 0.2 else len(steps)
+        steps.insert(place, step)
     words = ["".join(rng.choice(list("IIZZXY"), n_wires - 1)) + rng.choice(list("XYZ")) for _ in range(3)]
 
     @qp.qnode(DEVICE, diff_method=None)
     def circuit(x, w):
         for gate, wires, angle, (j, k), weight in steps:
-            gate(*([angle(x[..., j], x[..., k], w[weight])] if gate in ROTATIONS else []), wires=wires)
+            if gate in ROTATIONS:
+                gate(angle(x[..., j], x[..., k], w[weight]), wires=wires)
+            else:
+                gate(wires=wires)
         a, b, c = map(qp.pauli.string_to_pauli_word, words)
         return qp.expval(a), qp.expval(qp.Z(0)), qp.expval(0.5 * b - c)
 
@@ -136,7 +143,8 @@ def test_brute_force_confirms_random_circuits(seed):
     rng = np.random.default_rng(seed)
     circuit, n_bits = random_circuit(rng)
     report = audit(circuit, n_bits, args=(np.zeros(5),))
-    weights, x = rng.normal(size=5), all_bits(n_bits).astype(float)
+    weights = rng.normal(size=5)
+    x = all_bits(n_bits).astype(float)
     table = np.column_stack(circuit(x, weights))
     confirm(report, table)
     for index, output in enumerate(report.outputs):

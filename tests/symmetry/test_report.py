@@ -20,7 +20,8 @@ from pl_negsym.data import load_mnist
 
 def test_table_5_has_a_ceiling_of_one_half():
     images = load_mnist((3, 6), size=4, drop_contradictory=True).test.x
-    x, y = torch.cat([images, 1 - images]), torch.arange(2).repeat_interleave(len(images))
+    x = torch.cat([images, 1 - images])
+    y = torch.arange(2).repeat_interleave(len(images))
     report = audit(QNN(16))
     assert report.ceiling(x, y) == 0.5
     first, second = report.collisions(x, y).T
@@ -35,7 +36,8 @@ def test_ceiling_and_collisions_against_a_parity_check(seed):
     rng = np.random.default_rng(seed)
     checks = rng.integers(2, size=(rng.integers(1, 5), 6))
     report = audit(lambda x: 1 + checks @ x % 2, 6)
-    x, y = rng.integers(2, size=(60, 6)), rng.choice(list("abc"), 60)
+    x = rng.integers(2, size=(60, 6))
+    y = rng.choice(list("abc"), 60)
     seen = x @ checks.T % 2
     best = pd.crosstab(list(seen.T), y).max(axis=1).sum()
     assert report.ceiling(x, y) == best / 60
@@ -49,7 +51,8 @@ def test_ceiling_and_collisions_against_a_parity_check(seed):
 
 
 def test_data_in_any_container():
-    x, y = np.array([[0, 0, 1, 1], [1, 1, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]]), ["a", "b", None, None]
+    x = np.array([[0, 0, 1, 1], [1, 1, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]])
+    y = ["a", "b", None, None]
     report = audit(QNN(4))
     for rows in (x.tolist(), x > 0, pd.DataFrame(x), sparse.csr_array(x), torch.tensor(x).view(4, 2, 2), x.T.copy().T):
         assert report.ceiling(rows, y) == 0.75

@@ -245,7 +245,8 @@ def test_transforms():
     def damped(target):
         return qp.noise.insert(target, qp.AmplitudeDamping, 0.3, position="end")
 
-    args, mixed = (np.ones(1),), qp.device("default.mixed", wires=3)
+    args = (np.ones(1),)
+    mixed = qp.device("default.mixed", wires=3)
     circuit = with_extra(lambda x, w: None, mixed)
     assert audit(qp.transforms.merge_rotations(circuit), 3, args=args).proved
     assert not audit(qp.transforms.merge_rotations(circuit, atol=2.0), 3, args=args).proved
@@ -277,10 +278,14 @@ def test_code_around_a_module_is_not_overlooked():
 
 
 def test_no_class_is_patched_while_tracing():
-    before, seen = qp.BasisState.__init__, []
-    report = audit(
-        with_extra(lambda x, w: (seen.append(qp.BasisState.__init__), qp.BasisState(x[:1], [5]))), 3, args=([0.0],)
-    )
+    before = qp.BasisState.__init__
+    seen = []
+
+    def prepare(x, w):
+        seen.append(qp.BasisState.__init__)
+        qp.BasisState(x[:1], [5])
+
+    report = audit(with_extra(prepare), 3, args=([0.0],))
     assert report.proved
     assert set(seen) == {before}
 
@@ -360,7 +365,8 @@ def test_a_proof_claims_only_the_types_that_its_arithmetic_fits(name):
         qp.RX(PI / 4 * number(x), 0)
         return qp.expval(qp.Y(0))
 
-    report, labels = audit(circuit, 3), ROWS[:, 0]
+    report = audit(circuit, 3)
+    labels = ROWS[:, 0]
     assert (report.proved, report.unsafe_types) == (True, unsafe_types)
     assert ("other angles" in str(report)) == bool(unsafe_types)
     for dtype in ("bool", "uint8", "int8", "int64"):
