@@ -18,7 +18,7 @@ plugins:
         python:
           options:
             show_root_heading: true
-            show_root_full_path: false
+            show_root_full_path: true
             show_source: false
             merge_init_into_class: true
             heading_level: 3

@@ -18,4 +18,4 @@ def run():
             yield row
             cells.append(show_ratio(row.peer / row.ours))
         lines.append([title, *cells])
-    yield Table(["Circuit", *(f"{n} wires" for n in WIDTHS)], lines)
+    yield Table(["Circuit, on one row", *(f"{n} wires" for n in WIDTHS)], lines)
