@@ -1,9 +1,13 @@
-"""What every engine provides: a program for one circuit and some quantities, with its cost."""
+"""What every engine provides: a program for one circuit and some quantities, with its cost.
+
+A *quantity* is what is asked of a circuit, such as probabilities or samples; see `circuit.quantities`. Nearly all of
+them follow from the means of *words*, which are products of one-qubit operators, each named by a *letter*.
+"""
 
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -31,10 +35,18 @@ from pl_negsym.engines.constants import Constant, indices
 from pl_negsym.engines.limits import can_branch, memory_limit
 from pl_negsym.engines.transfer import PAULIS, density_from_paulis
 
+Prepared = TypeVar("Prepared")  # what an engine computes once from the parameters, and all the quantities then share
+
 CALL_SECONDS = 4e-6  # a torch call on small tensors, with its share of the backward pass
 
+_HUGE_COUNT = 10**100  # far past any limit, and still a float
 _PIECES_IN_LIMIT = 8  # a piece of a batch takes at most this share of the memory limit, which leaves room for the rest
 _MAX_PRODUCTS = 10**6  # of pairs of words; working them out would take many seconds
+
+
+def capped(count: int) -> int:
+    """A count of operations that can be turned into seconds. Python's integers outgrow its floats."""
+    return min(count, _HUGE_COUNT)
 
 
 class Unsupported(Exception):
@@ -46,10 +58,12 @@ class Unsupported(Exception):
 
     @classmethod
     def gate(cls, gate: Gate, reason: str) -> "Unsupported":
+        """A refusal that names the gate at fault. `reason` goes on from "CNOT on wires [0, 1]"."""
         return cls(f"{gate.kind.name} on wires {{wires}} {reason}", gate.wires)
 
 
 def require_one_or_two_wires(gates: Sequence[Gate]) -> None:
+    """Raise `Unsupported` for a gate on more than two wires, and for the preparation of a given state."""
     for gate in gates:
         if isinstance(gate.kind, Preparation):
             raise Unsupported.gate(gate, "prepares a state")
@@ -58,7 +72,9 @@ def require_one_or_two_wires(gates: Sequence[Gate]) -> None:
 
 
 def rows_in_piece(row_bytes: int) -> int:
-    return max(1, memory_limit() // _PIECES_IN_LIMIT // max(1, row_bytes))
+    """How many rows of a large batch to run at once, if each needs `row_bytes` of memory."""
+    piece_bytes = memory_limit() // _PIECES_IN_LIMIT
+    return max(1, piece_bytes // max(1, row_bytes))
 
 
 class Workload(NamedTuple):
@@ -78,7 +94,17 @@ class Workload(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """A program's cost, forward and backward, on two CPU cores. It is rough, and serves to compare engines."""
+    """A program's cost, forward and backward, on two CPU cores.
+
+    An engine counts its torch calls, the numbers that it writes and its multiplications, and weighs them by constants
+    at the top of its file. Those are rough, and serve to compare engines and to refuse what cannot fit.
+
+    Attributes:
+        seconds: The time that does not grow with the batch.
+        row_seconds: The time that each row adds.
+        bytes: The memory that does not grow with the batch.
+        row_bytes: The memory that each row adds.
+    """
 
     seconds: float
     row_seconds: float
@@ -87,7 +113,10 @@ class Estimate(NamedTuple):
 
 
 class Operators(NamedTuple):
-    """The means (rows, letters**wires) of each choice of one of `letters` on every one of `wires`."""
+    """A request for the means (rows, letters**wires) of every word that has one of `letters` on each of `wires`.
+
+    With the projectors "01" those are the probabilities of the wires' bits. With "IXYZ" they fix their density matrix.
+    """
 
     wires: tuple[int, ...]
     letters: str
@@ -104,25 +133,28 @@ class _Square:
     def __init__(self, words: Sequence[Word]) -> None:
         if len(words) ** 2 > _MAX_PRODUCTS:
             raise Unsupported(f"the square of a sum of {len(words):,} words has too many terms")
-        places: dict[Word, int] = {}
+        place_of: dict[Word, int] = {}
         terms = []
         for first, second in itertools.combinations_with_replacement(range(len(words)), 2):
             phase, word = word_product(words[first], words[second])
-            if phase.real:
+            if phase.real:  # the two words commute
                 weight = phase.real if first == second else 2 * phase.real
-                terms.append((first, second, places.setdefault(word, len(places)), weight))
-        self.words = tuple(places)
-        *columns, weights = zip(*terms, strict=True)
-        self._first, self._second, self._place = map(indices, columns)
+                place = place_of.setdefault(word, len(place_of))
+                terms.append((first, second, place, weight))
+        self.words = tuple(place_of)
+        firsts, seconds, places, weights = zip(*terms, strict=True)
+        self._first = indices(firsts)
+        self._second = indices(seconds)
+        self._place = indices(places)
         self._weights = Constant(np.array(weights, float))
 
     def mean(self, means: Tensor, coefficients: Tensor) -> Tensor:
-        """From the means (rows, words) of this sum's words, and the coefficients of the sum that is squared."""
+        """The square's mean (rows,), from the means (rows, words) of `words` and the coefficients of the sum."""
         products = coefficients[self._first.like(means)] * coefficients[self._second.like(means)]
         return means[:, self._place.like(means)] @ (products * self._weights.like(means))
 
 
-class Measurer(ABC):
+class Measurer(ABC, Generic[Prepared]):
     """Works some quantities out from the means of words and of `Operators`, which a subclass gives."""
 
     def __init__(self, circuit: Circuit, quantities: tuple[Quantity, ...], dtype: torch.dtype) -> None:
@@ -139,13 +171,15 @@ class Measurer(ABC):
             if quantity not in self._squares:
                 self._squares[quantity] = _Square(quantity.words)
             return self._squares[quantity].words
-        return quantity.words if isinstance(quantity, Expectations) else as_operators(quantity)
+        if isinstance(quantity, Expectations):
+            return quantity.words
+        return as_operators(quantity)
 
     @abstractmethod
-    def means(self, state: Any, index: int) -> Tensor:
+    def means(self, state: Prepared, index: int) -> Tensor:
         """The means (rows or 1, ...) that `as_means` names for the quantity at `index`."""
 
-    def answer(self, state: Any, index: int, parameters: Parameters) -> Tensor:
+    def answer(self, state: Prepared, index: int, parameters: Parameters) -> Tensor:
         """The quantity at `index`, for all rows or as one row that serves them all."""
         quantity = self.quantities[index]
         means = self.means(state, index)
@@ -159,13 +193,22 @@ class Measurer(ABC):
             return tables.sample(means.expand(parameters.rows, -1), quantity.shots).bool()
         return tables.non_negative(means)
 
-    def answers(self, state: Any, parameters: Parameters) -> list[Tensor]:
+    def answers(self, state: Prepared, parameters: Parameters) -> list[Tensor]:
+        """All the quantities, each with one entry for every row."""
         rows = parameters.rows
         results = [self.answer(state, index, parameters) for index in range(len(self.quantities))]
         return [result if len(result) == rows else result.expand(rows, *result.shape[1:]) for result in results]
 
 
-class Program(Measurer):
+def _place_among_tensors(gate: Gate) -> int:
+    """Where a gate's value is in `Parameters.tensors`: the shared angles, the batched ones, and then each array."""
+    assert gate.slot is not None
+    if not gate.kind.takes_angle:
+        return 2 + gate.slot
+    return 1 if gate.batched else 0
+
+
+class Program(Measurer[Prepared]):
     """One engine's way to compute some quantities of a circuit. Making one raises `Unsupported` if there is none.
 
     A subclass prepares a state of its own kind, and gives the means of words and of `Operators` in it. The other
@@ -182,13 +225,12 @@ class Program(Measurer):
         self._used: set[int] | None = None  # places in `Parameters.tensors`, if some gates are left out
 
     def needed_gates(self) -> tuple[list[Gate], list[int]]:
-        """The gates in the quantities' light cone, and the wires that are left."""
+        """The gates that can affect the quantities, which are their *light cone*, and the wires that are left."""
         bases = measured_bases(self.quantities)
         if any(isinstance(quantity, State) for quantity in self.quantities):
             return list(self.circuit.gates), sorted(bases)
         gates = light_cone(self.circuit.gates, bases)
-        with_slots = [gate for gate in gates if gate.slot is not None]
-        self._used = {int(gate.batched) if gate.kind.takes_angle else 2 + (gate.slot or 0) for gate in with_slots}
+        self._used = {_place_among_tensors(gate) for gate in gates if gate.slot is not None}
         return gates, wires_in(gates, bases) or [0]
 
     def unused(self, parameters: Parameters) -> list[Tensor]:
@@ -198,18 +240,27 @@ class Program(Measurer):
         return [tensor for place, tensor in enumerate(parameters.tensors) if place not in self._used]
 
     @abstractmethod
-    def estimate(self, workload: Workload) -> Estimate: ...
+    def estimate(self, workload: Workload) -> Estimate:
+        """What running it would cost. This allocates nothing large, so that it can be asked of any circuit."""
 
     @abstractmethod
-    def prepare(self, parameters: Parameters) -> Any:
-        """What all the quantities share."""
+    def prepare(self, parameters: Parameters) -> Prepared:
+        """Compute what all the quantities share, such as the state at the end of the circuit."""
 
     def with_each_moved(self, parameters: Parameters, batched: bool, step: float) -> Tensor:
-        """The mean (rows, angles) of the one word that is asked for, with each angle in turn moved by `step`."""
-        count = (parameters.batched if batched else parameters.shared).shape[-1]
-        return torch.cat([self.run_piece(parameters.moved(batched, [slot], step))[0] for slot in range(count)], 1)
+        """The mean (rows, angles) of the one word that is asked for, with each angle in turn moved by `step`.
+
+        The parameter-shift rule needs these. The angles are the `batched` ones, or else the shared ones.
+        """
+        angles = parameters.batched if batched else parameters.shared
+        columns = []
+        for slot in range(angles.shape[-1]):
+            moved = parameters.moved(batched, [slot], step)
+            columns.append(self.run_piece(moved)[0])
+        return torch.cat(columns, 1)
 
     def run_piece(self, parameters: Parameters) -> list[Tensor]:
+        """The quantities for rows that fit in memory together."""
         return self.answers(self.prepare(parameters), parameters)
 
     def run(self, parameters: Parameters, row_bytes: int) -> list[Tensor]:

@@ -46,6 +46,7 @@ def inputs_of(qnn, x):
 @pytest.fixture(params=["star", "vector"])
 def device(request, monkeypatch):
     monkeypatch.setattr(star, "_FEW_FACTORS", 0)
+    monkeypatch.setattr(star, "_MANY_INPUTS", 0)
     return qp.device("negsym.qubit", engine=request.param)
 
 
@@ -115,6 +116,7 @@ def test_a_batch_in_pieces_gives_the_same_derivatives(monkeypatch, grey):
     qnn, x = QNN(3, 2, "XX-ZZ-XX-ZZ", bias=True, dtype=torch.float64), torch.rand(7, 3, dtype=torch.float64)
     x = x.requires_grad_() if grey else x.round()
     monkeypatch.setattr(star, "_FEW_FACTORS", 0)
+    monkeypatch.setattr(star, "_MANY_INPUTS", 0)
     monkeypatch.setattr(limits, "_CACHE_BYTES", 1)
     monkeypatch.setattr(limits, "_LARGE_BYTES", 1)
     assert_same(qnn(x), reference(qnn, x), inputs_of(qnn, x))

@@ -1,4 +1,4 @@
-"""Reading gates as a star."""
+"""Recognising a star: finding its hub, and sorting its gates into layers."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,13 @@ MAX_LAYERS = 12  # each multiplies the terms by 4, so one more fits in no memory
 
 
 class Layers:
-    """Gates sorted into layers, each diagonal in one basis of the hub.
+    """Gates sorted into layers, each diagonal in one basis of the hub. Raises `Unsupported` if `hub` is no hub.
 
     Attributes:
         wires: The hub, then the leaves.
         bases: The hub's basis in each layer.
-        stages: For the opening and for each layer, each wire's gates. The hub's own follow the layer.
+        stages: Each wire's gates in the *opening*, which comes before any layer, and then in each layer. A two-qubit
+            gate is listed under its leaf. The hub's one-qubit gates act after the rest of their layer.
     """
 
     def __init__(self, gates: Sequence[Gate], wires: Sequence[int], hub: int) -> None:
@@ -24,7 +25,7 @@ class Layers:
         self.stages: list[dict[int, list[Gate]]] = [{wire: [] for wire in self.wires}]
         # A leaf's one-qubit gates join the last stage that touched it, so an embedding stays in the opening.
         latest_stage = dict.fromkeys(self.wires, 0)
-        open_basis = None
+        open_basis = None  # that of the last layer, while more gates can join it
         for gate in gates:
             if len(gate.wires) == 1:
                 (owner,) = gate.wires
@@ -35,18 +36,20 @@ class Layers:
                 if basis != open_basis:
                     if len(self.bases) == MAX_LAYERS:
                         raise Unsupported.gate(gate, f"begins a layer past a star's limit of {MAX_LAYERS}")
-                    self._begin(basis)
+                    self._begin_layer(basis)
                     open_basis = basis
-                latest_stage[hub] = latest_stage[owner] = len(self.bases)
+                latest_stage[hub] = len(self.bases)
+                latest_stage[owner] = len(self.bases)
             self.stages[latest_stage[owner]][owner].append(gate)
         if not self.bases:
-            self._begin("Z")
+            self._begin_layer("Z")
 
-    def _begin(self, basis: str) -> None:
+    def _begin_layer(self, basis: str) -> None:
         self.bases.append(basis)
         self.stages.append({wire: [] for wire in self.wires})
 
     def _leaf_and_basis(self, gate: Gate) -> tuple[int, str]:
+        """The leaf of a two-qubit gate, and the basis in which the gate is diagonal on the hub."""
         if self.hub not in gate.wires:
             raise Unsupported.gate(gate, "does not touch the wire that the gates before it share")
         side = gate.wires.index(self.hub)
@@ -61,7 +64,9 @@ def possible_hubs(gates: Sequence[Gate], wires: Sequence[int]) -> list[int]:
     pairs = (gate.wires for gate in gates if len(gate.wires) == 2)
     hubs = list(next(pairs, wires[:1]))
     for pair in pairs:
-        hubs = [wire for wire in hubs if wire in pair] or hubs
+        shared = [wire for wire in hubs if wire in pair]
+        if shared:  # if not, whoever reads the gates will refuse this one
+            hubs = shared
         if len(hubs) == 1:
             break
     return hubs
@@ -70,7 +75,8 @@ def possible_hubs(gates: Sequence[Gate], wires: Sequence[int]) -> list[int]:
 def read_star(gates: Sequence[Gate], wires: Sequence[int]) -> Layers:
     """The gates as a star with the fewest layers. Raises `Unsupported` if they form none."""
     require_one_or_two_wires(gates)
-    stars, failures = [], []
+    stars = []
+    failures = []
     for hub in possible_hubs(gates, wires):
         try:
             stars.append(Layers(gates, wires, hub))
