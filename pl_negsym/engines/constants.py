@@ -11,13 +11,13 @@ from torch import Tensor
 
 @contextmanager
 def for_reuse() -> Iterator[None]:
-    """Make ordinary CPU tensors, whichever mode the first caller happens to be in."""
+    """Make tensors that can be kept between calls: plain ones on the CPU, whichever mode the first caller is in."""
     with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
         yield
 
 
 class Constant:
-    """An array of indices, real numbers or complex numbers."""
+    """An array of indices, real numbers or complex numbers, which keeps a tensor for each precision and device."""
 
     def __init__(self, values: ArrayLike) -> None:
         self.array = np.ascontiguousarray(values)
@@ -27,12 +27,19 @@ class Constant:
         """As a tensor on the device of `other`. Unless it holds indices, it has the precision of `other` too."""
         key = other.dtype, other.device
         if key not in self._tensors:
-            real = other.dtype.to_real()
-            dtype = {"f": real, "c": real.to_complex()}.get(self.array.dtype.kind, torch.long)
             with for_reuse():
-                self._tensors[key] = torch.from_numpy(self.array).to(other.device, dtype)
+                self._tensors[key] = torch.from_numpy(self.array).to(other.device, self._dtype_beside(other))
         return self._tensors[key]
+
+    def _dtype_beside(self, other: Tensor) -> torch.dtype:
+        real = other.dtype.to_real()
+        if np.issubdtype(self.array.dtype, np.floating):
+            return real
+        if np.issubdtype(self.array.dtype, np.complexfloating):
+            return real.to_complex()
+        return torch.long
 
 
 def indices(values: ArrayLike) -> Constant:
+    """A `Constant` of integers, even if there are none."""
     return Constant(np.asarray(values, np.int64))

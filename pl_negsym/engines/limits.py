@@ -1,4 +1,4 @@
-"""The limits on memory and time, and working through large batches in pieces."""
+"""The limits on memory and time, working through large batches in pieces, and when autograd allows a shortcut."""
 
 import math
 import os
@@ -13,8 +13,13 @@ MEMORY_VARIABLE = "PL_NEGSYM_MEMORY_GIB"
 TIME_VARIABLE = "PL_NEGSYM_MINUTES"
 _DEFAULT_GIB = 8
 _DEFAULT_MINUTES = 60
-_CACHE_BYTES = 2**24
-_LARGE_BYTES = 2**28
+_MIB = 2**20
+_GIB = 2**30
+_CACHE_BYTES = 16 * _MIB  # of scratch, which roughly fits in a processor's last cache
+_LARGE_BYTES = 256 * _MIB  # of scratch: the most in any piece, and the most that is kept for the backward pass
+
+# For each unit of time: its name, its seconds, and the seconds from which the next unit reads better.
+_TIME_UNITS = [("ms", 1e-3, 1), ("s", 1, 120), ("minutes", 60, 7200), ("hours", 3600, 1e6)]
 
 
 class SizeError(ValueError, MemoryError):
@@ -23,7 +28,7 @@ class SizeError(ValueError, MemoryError):
 
 def memory_limit() -> int:
     """Bytes that one job may use: 8 GiB, or the value of `PL_NEGSYM_MEMORY_GIB`."""
-    return int(float(os.environ.get(MEMORY_VARIABLE, _DEFAULT_GIB)) * 2**30)
+    return int(float(os.environ.get(MEMORY_VARIABLE, _DEFAULT_GIB)) * _GIB)
 
 
 def time_limit() -> float:
@@ -32,27 +37,42 @@ def time_limit() -> float:
 
 
 def as_size(n_bytes: int) -> str:
-    if n_bytes < 2**27:
-        return f"{n_bytes / 2**20:.3g} MiB"
-    if n_bytes < 2**50:
-        return f"{n_bytes / 2**30:,.1f} GiB"
-    return f"about 1e{round(math.log10(n_bytes >> 30))} GiB"
+    """An amount of memory, as a message shows it. It may be too large for a float."""
+    if n_bytes < 128 * _MIB:
+        return f"{n_bytes / _MIB:.3g} MiB"
+    if n_bytes < 2**20 * _GIB:
+        return f"{n_bytes / _GIB:,.1f} GiB"
+    return f"about 1e{round(math.log10(n_bytes // _GIB))} GiB"
 
 
 def as_duration(seconds: float) -> str:
-    for unit, size, most in (("ms", 1e-3, 1), ("s", 1, 120), ("minutes", 60, 7200), ("hours", 3600, 1e6)):
-        if seconds < most:
-            return f"{float(f'{seconds / size:.2g}'):g} {unit}"
+    """A time as a message shows it, to two significant figures."""
+    for unit, unit_seconds, most_seconds in _TIME_UNITS:
+        if seconds < most_seconds:
+            rounded = float(f"{seconds / unit_seconds:.2g}")
+            return f"{rounded:g} {unit}"  # formatted again, so that 120 is not shown as 1.2e+02
     return "weeks or more"
 
 
 def require_memory(n_bytes: int, job: str, remedy: str) -> None:
-    """Refuse `job`, before it allocates, if `n_bytes` is past the limit. Circuits are checked by the router."""
+    """Raise `SizeError`, before anything is allocated, if a job is past the limit. Circuits are checked by the router.
+
+    Args:
+        n_bytes: What the job would need.
+        job: What to call it. It is the subject of the message's first sentence.
+        remedy: A sentence that says how to need less.
+    """
     if n_bytes > memory_limit():
         raise SizeError(
             f"{job} would need {as_size(n_bytes)} of memory, past the limit of {as_size(memory_limit())}. "
             f"{remedy} On a larger machine, raise {MEMORY_VARIABLE}."
         )
+
+
+def require_samples(n_samples: int, n_bits: int) -> None:
+    """Refuse to draw so many strings of bits, unless they fit twice over as int64."""
+    n_bytes = 2 * torch.int64.itemsize * n_samples * n_bits
+    require_memory(n_bytes, f"{n_samples:,} samples of {n_bits:,} bits", "Draw fewer at a time.")
 
 
 def can_branch() -> bool:
@@ -77,16 +97,23 @@ def is_constant(tensor: Tensor) -> bool:
 
 
 def by_rows(function: Callable[[Tensor], Tensor], rows: Tensor, row_bytes: int, *, costly: bool = False) -> Tensor:
-    """`function(rows)`, in pieces of the first axis that fit in cache, given the scratch bytes of a row.
+    """`function(rows)`, computed in pieces of the first axis that are small enough to stay in the cache.
 
-    Where backward would have to keep much scratch, each piece is recomputed there instead. A function that
-    is `costly` to call at all gets larger pieces.
+    Where the backward pass would have to keep much scratch, it computes each piece again instead.
+
+    Args:
+        function: It must treat each row on its own.
+        rows: The batch.
+        row_bytes: Roughly, the scratch memory that `function` needs for one row.
+        costly: Whether each call has much overhead. The pieces are then larger, as they are on an accelerator.
     """
-    step = max(1, (_CACHE_BYTES if rows.is_cpu and not costly else _LARGE_BYTES) // max(1, row_bytes))
-    count = rows.shape[0]
-    if count <= step:
+    piece_bytes = _CACHE_BYTES if rows.is_cpu and not costly else _LARGE_BYTES
+    piece_rows = max(1, piece_bytes // max(1, row_bytes))
+    n_rows = rows.shape[0]
+    if n_rows <= piece_rows:
         return function(rows)
-    pieces = rows.split(step)
-    if torch.is_grad_enabled() and can_branch() and count * row_bytes > _LARGE_BYTES:
+    pieces = rows.split(piece_rows)
+    is_too_much_to_keep = n_rows * row_bytes > _LARGE_BYTES
+    if is_too_much_to_keep and torch.is_grad_enabled() and can_branch():
         return torch.cat([checkpoint(function, piece, use_reentrant=False) for piece in pieces])
     return torch.cat([function(piece) for piece in pieces])

@@ -58,10 +58,17 @@ def embedded(matrix: Tensor, places: Sequence[int], n_places: int, dimension: in
 
 
 class Selection:
-    """Picks entries along the second axis. It costs nothing where they are all of them, in order."""
+    """Picks the `chosen` ones of `count` entries along the second axis. Picking all, in order, costs nothing."""
 
     def __init__(self, chosen: Sequence[int], count: int) -> None:
-        self._indices = None if list(chosen) == list(range(count)) else indices(chosen)
+        picks_all = list(chosen) == list(range(count))
+        self._indices = None if picks_all else indices(chosen)
+
+    @classmethod
+    def ungrouping(cls, groups: Sequence[Sequence[int]]) -> "Selection":
+        """Puts entries back in the order of their numbers, after they were computed group by group."""
+        numbers = list(itertools.chain(*groups))
+        return cls(np.argsort(numbers).tolist(), len(numbers))
 
     def __call__(self, pool: Tensor) -> Tensor:
         return pool if self._indices is None else pool.index_select(1, self._indices.like(pool))

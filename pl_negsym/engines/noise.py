@@ -1,11 +1,16 @@
 """Noise: a few channels of given strengths, or a real device's."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from pl_negsym.circuit.calibration import Calibration, read_calibration
 from pl_negsym.circuit.gates import Channel, channel
 from pl_negsym.circuit.templates import NoisePlaces
+
+if TYPE_CHECKING:
+    from qiskit.providers import BackendV2
+
+_WORST_READOUT = 0.5  # a bit that is flipped half of the time says nothing
 
 # PennyLane's name for each of the channels, in the order in which they act.
 _CHANNELS = {
@@ -18,9 +23,12 @@ _CHANNELS = {
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Noise:
-    """Probabilities of errors. The four channels act in this order, on both wires after each two-qubit gate.
+    """The errors of a quantum computer, to be simulated. Pass it as `noise=` to a `QNN` or a `BornMachine`.
 
-    Attributes:
+    Each setting is a probability, and 0 by default. The four channels act in the order below, on both wires after each
+    two-qubit gate. For the noise of a real device, use `from_device`.
+
+    Args:
         depolarizing: The `p` of `qp.DepolarizingChannel`: X, Y and Z each with probability p / 3.
         bit_flip: The `p` of `qp.BitFlip`.
         dephasing: The `p` of `qp.PhaseFlip`: Z with probability p.
@@ -41,7 +49,7 @@ class Noise:
     def __post_init__(self) -> None:
         for name in (*_CHANNELS, "readout"):
             strength = getattr(self, name)
-            most = 0.5 if name == "readout" else 1
+            most = _WORST_READOUT if name == "readout" else 1
             if not 0 <= strength <= most:
                 raise ValueError(f"{name} is a probability and must lie in [0, {most}], but it is {strength}.")
             object.__setattr__(self, name, float(strength))
@@ -53,23 +61,33 @@ class Noise:
             raise ValueError("A device's calibration decides all of its noise. Leave out the other settings.")
 
     @classmethod
-    def from_device(cls, backend: Any) -> Self:
+    def from_device(cls, backend: "BackendV2") -> Self:
         """The noise of a Qiskit backend: its gates' errors, its readout errors, and decay while a qubit is idle.
 
         A circuit with this noise is compiled for that device, just as it would be to run there, and then simulated
         exactly. Only the calibration is read and kept. No job is sent.
+
+        Args:
+            backend: A real device, or one of Qiskit's fake backends.
         """
         return cls(calibration=read_calibration(backend))
 
     @property
     def channels(self) -> tuple[Channel, ...]:
-        """The channels that are set, in order."""
-        return tuple(channel(kind, getattr(self, name)) for name, kind in _CHANNELS.items() if getattr(self, name))
+        """The channels whose probability is not 0, in the order in which they act."""
+        channels = []
+        for name, pennylane_name in _CHANNELS.items():
+            strength = getattr(self, name)
+            if strength:
+                channels.append(channel(pennylane_name, strength))
+        return tuple(channels)
 
     @property
     def places(self) -> NoisePlaces:
-        """The channels, by where they act."""
-        return NoisePlaces(after_gate=self.channels) if self.per == "gate" else NoisePlaces(after_layer=self.channels)
+        """The channels, sorted by whether they act after each gate or after each layer."""
+        if self.per == "gate":
+            return NoisePlaces(after_gate=self.channels)
+        return NoisePlaces(after_layer=self.channels)
 
     @property
     def is_ideal(self) -> bool:
@@ -77,7 +95,11 @@ class Noise:
         return not (self.channels or self.readout or self.calibration)
 
     def __repr__(self) -> str:
-        settings = (f"{name}={value!r}" for name, value in vars(self).items() if value != getattr(Noise, name))
+        settings = []
+        for name, value in vars(self).items():
+            default = getattr(Noise, name)
+            if value != default:
+                settings.append(f"{name}={value!r}")
         return f"Noise({', '.join(settings)})"
 
 

@@ -13,7 +13,7 @@ _SINGLE = {double: single for single, double in _DOUBLE.items()}
 
 @functools.cache
 def has_float64(device: torch.device) -> bool:
-    """Apple's MPS has none."""
+    """Whether a device has double precision. Apple's GPUs have none."""
     try:
         with for_reuse():
             torch.empty(0, dtype=torch.float64, device=device)
@@ -28,15 +28,15 @@ def in_double(values: Tensor) -> Tensor:
     return values.to(torch.complex128 if values.is_complex() else torch.float64)
 
 
-def rounds_products(like: Tensor) -> bool:
-    """Whether torch has been told that it may round such factors of a matrix product, to TF32 or bfloat16.
+def rounds_products(values: Tensor) -> bool:
+    """Whether torch has been told that it may round these values to TF32 or bfloat16 in a matrix product.
 
     That suits a neural network. But a phase that is a sum of 784 angles then moves by several hundredths.
     """
-    if like.dtype not in _DOUBLE:
+    if values.dtype not in _DOUBLE:
         return False
-    library = torch.backends.mkldnn if like.is_cpu else torch.backends.cuda
-    return library.matmul.fp32_precision in ("tf32", "bf16") and has_float64(like.device)
+    library = torch.backends.mkldnn if values.is_cpu else torch.backends.cuda
+    return library.matmul.fp32_precision in ("tf32", "bf16") and has_float64(values.device)
 
 
 def widened(values: Tensor) -> Tensor:
@@ -45,9 +45,12 @@ def widened(values: Tensor) -> Tensor:
 
 
 def in_single(values: Tensor) -> Tensor:
+    """In single precision if they are in double, and otherwise as they are."""
     return values.to(_SINGLE.get(values.dtype, values.dtype))
 
 
 def moved(values: Tensor, device: torch.device) -> Tensor:
     """On `device`, in as much of their precision as it has."""
-    return (values if has_float64(device) else in_single(values)).to(device)
+    if not has_float64(device):
+        values = in_single(values)
+    return values.to(device)

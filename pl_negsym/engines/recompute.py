@@ -19,7 +19,8 @@ def by_autograd(
     """The gradients of the `wanted` inputs, from running `function` again under autograd."""
     is_recorded = torch.is_grad_enabled()
     with torch.enable_grad():
-        inputs = [tensor.view_as(tensor) for tensor in inputs]  # one may depend on another
+        # One input may be computed from another. With a fresh view of each, none gets the other's gradient too.
+        inputs = [tensor.view_as(tensor) for tensor in inputs]
         again = function(*inputs)
     differentiated = [tensor for tensor, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
     found = iter(torch.autograd.grad(again, differentiated, gradient, create_graph=is_recorded))

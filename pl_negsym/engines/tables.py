@@ -1,4 +1,7 @@
-"""Distributions over bit strings as tables (..., 2**n) of probabilities, in PennyLane's order."""
+"""Distributions over strings of n bits, held as *tables* (..., 2**n) with the probability of every string.
+
+The entries are in PennyLane's order: a string's index is the string read as a binary number, first bit first.
+"""
 
 import functools
 from itertools import pairwise
@@ -14,16 +17,18 @@ from pl_negsym.engines.precision import in_double
 from pl_negsym.randomness import current_generator
 
 _TABLE_COPIES = 8  # a table's scratch and gradients
-_TINY = 1e-30
+_TINY = 1e-30  # added before a logarithm. It is lost beside any probability that matters, and float32 still holds it
 _FEW_BITS = 8  # up to this, one product with the list of all strings is the cheapest way to sum over them
 # Comparing a sample with every entry of its table beats a binary search within these bounds.
-_SMALL_TABLE, _FEW_SAMPLES, _MANY_TABLES = 32, 8, 64
+_SMALL_TABLE = 32
+_FEW_SAMPLES = 8
+_MANY_TABLES = 64
 
 
 def require_table(n: int, count: int, dtype: torch.dtype) -> None:
     """Refuse `count` tables with an entry for each string of `n` bits, unless they and their scratch fit."""
     require_memory(
-        _TABLE_COPIES * count * dtype.itemsize << n,
+        _TABLE_COPIES * count * dtype.itemsize * 2**n,
         f"A table over all strings of {n} bits",
         "Use samples and log_prob, which work at any width.",
     )
@@ -37,22 +42,26 @@ def squared(amplitudes: Tensor) -> Tensor:
 
 
 def non_negative(table: Tensor) -> Tensor:
-    """A table whose zeros are not rounded to below 0. They keep their derivatives, since they have a curvature."""
+    """Raise to 0 the entries that rounding has put below it.
+
+    `clamp` would also take away their derivatives, and a probability of 0 still has a curvature.
+    """
     return table - table.detach().clamp(max=0)
 
 
 def to_bits(index: Tensor, n: int) -> Tensor:
     """Integers (...) as bits (..., n), the most significant first."""
-    return index[..., None] >> torch.arange(n - 1, -1, -1, device=index.device) & 1
+    exponents = torch.arange(n - 1, -1, -1, device=index.device)
+    return (index[..., None] >> exponents) & 1
 
 
 def to_index(bits: Tensor) -> Tensor:
-    """The inverse of `to_bits`."""
+    """Bits (..., n), the most significant first, as integers (...)."""
     n = bits.shape[-1]
-    places = 1 << torch.arange(n - 1, -1, -1, device=bits.device)
+    place_values = 1 << torch.arange(n - 1, -1, -1, device=bits.device)
     if n <= _FEW_BITS:  # a matrix product is many times faster than a sum over a short axis, and still exact
-        return (bits.detach().float() @ places.float()).long()
-    return (bits.long() * places).sum(-1)
+        return (bits.detach().float() @ place_values.float()).long()
+    return (bits.long() * place_values).sum(-1)
 
 
 def width(table: Tensor) -> int:
@@ -61,34 +70,35 @@ def width(table: Tensor) -> int:
 
 
 @functools.cache
-def _strings(n: int) -> tuple[Constant, Constant]:
-    bits = np.arange(1 << n)[:, None] >> np.arange(n)[::-1] & 1
-    return Constant(bits), Constant(bits.astype(float))
-
-
-def strings(n: int, like: Tensor) -> Tensor:
-    """All strings (2**n, n) of a few bits, with the dtype and device of `like`."""
-    return _strings(n)[1].like(like)
+def _all_strings(n: int, dtype: type[int] | type[float]) -> Constant:
+    """All strings (2**n, n) of a few bits, in order."""
+    exponents = np.arange(n)[::-1]
+    bits = (np.arange(2**n)[:, None] >> exponents) & 1
+    return Constant(bits.astype(dtype))
 
 
 def means(table: Tensor) -> Tensor:
     """The probability (..., n) that each bit is 1."""
     n = width(table)
     if n > _FEW_BITS:
-        grid = table.unflatten(-1, (1 << n // 2, -1))
-        return torch.cat([means(grid.sum(-1)), means(grid.sum(-2))], -1)
-    rows = table.reshape(-1, 1 << n)
+        grid = table.unflatten(-1, (2 ** (n // 2), -1))  # the first half of the bits, by the second
+        first_half = means(grid.sum(-1))
+        second_half = means(grid.sum(-2))
+        return torch.cat([first_half, second_half], -1)
+    rows = table.reshape(-1, 2**n)
+    strings = _all_strings(n, float).like(table)
     # Either way round, the gradient must come out in the table's own layout, or adding it to others is slow.
-    sums = rows @ strings(n, table) if rows.is_contiguous() else (strings(n, table).T @ rows.T).T
+    sums = rows @ strings if rows.is_contiguous() else (strings.T @ rows.T).T
     return sums.reshape(*table.shape[:-1], n)
 
 
 def pick(table: Tensor, bits: Tensor) -> Tensor:
-    """The entries (..., K) of bits (..., K, n)."""
+    """The table's entries (..., K) for K strings of bits (..., K, n)."""
     index = to_index(bits)
     if table.is_contiguous():
         return table.gather(-1, index)
-    return table.movedim(-1, 0).gather(0, index.movedim(-1, 0)).movedim(0, -1)  # for the same reason as in `means`
+    entries_first = table.movedim(-1, 0)  # which keeps the gradient in the table's layout, as in `means`
+    return entries_first.gather(0, index.movedim(-1, 0)).movedim(0, -1)
 
 
 def log(table: Tensor) -> Tensor:
@@ -98,23 +108,30 @@ def log(table: Tensor) -> Tensor:
 
 def _sample_many_small(table: Tensor, k: int) -> Tensor:
     """`sample` with the tables along the last axis, where every step is a vector instruction."""
-    size, n = table.shape[-1], width(table)
+    size = table.shape[-1]
+    n = width(table)
     columns = table.detach().reshape(-1, size).T
-    cumulative = columns.new_ones(size, size).tril() @ columns
-    uniforms = columns.new_empty(k, 1, columns.shape[1]).uniform_(generator=current_generator(table.device))
-    passed = torch.le(cumulative[:-1], uniforms * cumulative[-1], out=columns.new_empty(k, size - 1, columns.shape[1]))
-    bits = _strings(n)[0].like(table).index_select(0, passed.sum(1).flatten().long())
+    n_tables = columns.shape[1]
+    running_sum = columns.new_ones(size, size).tril()
+    cumulative = running_sum @ columns
+    uniforms = columns.new_empty(k, 1, n_tables).uniform_(generator=current_generator(table.device))
+    # A sample's index is the number of cumulative sums that its uniform number has passed.
+    passed = columns.new_empty(k, size - 1, n_tables)
+    torch.le(cumulative[:-1], uniforms * cumulative[-1], out=passed)
+    index = passed.sum(1).flatten().long()
+    bits = _all_strings(n, int).like(table).index_select(0, index)
     return bits.view(k, *table.shape[:-1], n).movedim(0, -2)
 
 
 def sample(table: Tensor, k: int) -> Tensor:
-    """Integer bits (..., k, n), by inverting the cumulative distribution."""
+    """Draw `k` strings from each table, as integer bits (..., k, n), by inverting the cumulative distribution."""
     size = table.shape[-1]
     if table.is_cpu and size <= _SMALL_TABLE and k <= _FEW_SAMPLES and table.numel() >= _MANY_TABLES * size:
         return _sample_many_small(table, k)
     cumulative = in_double(table.detach()).contiguous().clamp_min(0).cumsum(-1)
     uniforms = cumulative.new_empty(*table.shape[:-1], k).uniform_(generator=current_generator(cumulative.device))
-    index = torch.searchsorted(cumulative, uniforms * cumulative[..., -1:], right=True)
+    total = cumulative[..., -1:]  # which rounding keeps from being exactly 1
+    index = torch.searchsorted(cumulative, uniforms * total, right=True)
     return to_bits(index.to(table.device), width(table))
 
 
@@ -123,35 +140,43 @@ def flip_bits(bits: Tensor, readout: float) -> Tensor:
     if not readout:
         return bits
     uniforms = torch.rand(bits.shape, device=bits.device, generator=current_generator(bits.device))
-    return bits ^ (uniforms < readout)
+    is_flipped = uniforms < readout
+    return bits.bitwise_xor(is_flipped)
 
 
 def flip_table(table: Tensor, readout: float) -> Tensor:
     """Probabilities (..., 2**n) as reported when each bit is flipped with probability `readout`."""
-    for k in range(width(table) if readout else 0):
-        pairs = table.unflatten(-1, (-1, 2, 1 << k))
-        table = torch.lerp(pairs, pairs.flip(-2), readout).flatten(-3)
+    if not readout:
+        return table
+    for exponent in range(width(table)):
+        by_bit = table.unflatten(-1, (-1, 2, 2**exponent))  # the middle axis is the bit of this place value
+        table = torch.lerp(by_bit, by_bit.flip(-2), readout).flatten(-3)
     return table
 
 
 def shares(bits: NDArray) -> NDArray[np.float64]:
     """The share (rows, 2**n) of the shots (rows, shots, n) that shows each string."""
     rows, shots, n = bits.shape
-    require_memory(8 * rows << n, f"probs on {n} wires", "Ask for fewer wires, or for samples.")
-    numbers = bits @ 2 ** np.arange(n)[::-1]
-    return np.stack([np.bincount(row, minlength=2**n) for row in numbers]) / shots
+    table_bytes = rows * 2**n * torch.float64.itemsize
+    require_memory(table_bytes, f"probs on {n} wires", "Ask for fewer wires, or for samples.")
+    place_values = 2 ** np.arange(n)[::-1]
+    counts = [np.bincount(index, minlength=2**n) for index in bits @ place_values]
+    return np.stack(counts) / shots
 
 
 def frequencies(table: Tensor, shots: int) -> Tensor:
-    """The share of `shots` samples that falls on each entry of probabilities (..., 2**n), in time free of `shots`.
+    """Draw `shots` samples, and give the share (..., 2**n) that falls on each string. More shots take no longer.
 
-    The shots are split between the two values of each bit in turn.
+    The shots are split between the two values of the first bit, each part between those of the second, and so on.
     """
-    sums = [in_double(table.detach())]
-    while sums[-1].shape[-1] > 1:
-        sums.append(sums[-1][..., ::2] + sums[-1][..., 1::2])
-    counts = torch.full_like(sums[-1], shots)
-    for whole, parts in pairwise(reversed(sums)):
-        zeros = torch.binomial(counts, (parts[..., ::2] / whole).nan_to_num_(), current_generator(counts.device))
-        counts = torch.stack([zeros, counts - zeros], -1).flatten(-2)
+    marginals = [in_double(table.detach())]  # of all the bits, of all but the last, ..., of none
+    while marginals[-1].shape[-1] > 1:
+        longer = marginals[-1]
+        marginals.append(longer[..., ::2] + longer[..., 1::2])
+    counts = torch.full_like(marginals[-1], shots)
+    for shorter, longer in pairwise(reversed(marginals)):
+        chance_of_zero = (longer[..., ::2] / shorter).nan_to_num_()
+        zeros = torch.binomial(counts, chance_of_zero, current_generator(counts.device))
+        ones = counts - zeros
+        counts = torch.stack([zeros, ones], -1).flatten(-2)
     return (counts / shots).to(table)

@@ -1,8 +1,11 @@
 """Probabilities and samples of a matrix product state's bits, in time linear in the number of qubits.
 
-Sites are (..., n, D, 2, D), real or complex, and leading axes hold independent states. `sample` needs them
-right-canonical: the rows of each, read as a (D, 2 D) matrix, are orthonormal wherever they can be reached. Everything
-is built from polynomials and exact rescalings, so autograd is right to any order, also where an amplitude is zero.
+Sites are (..., n, D, 2, D), real or complex, and leading axes hold independent states. Inside, those axes are joined
+into one, of length B. To save steps, a few neighbouring sites are *merged* into one with S = 2**width *outcomes*, each
+of which is those sites' bits read as a number.
+
+Everything is built from polynomials and exact rescalings, so autograd is right to any order, also where an amplitude is
+zero.
 """
 
 import math
@@ -10,123 +13,172 @@ import math
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.limits import by_rows, can_branch, require_memory
+from pl_negsym.engines.limits import by_rows, can_branch, require_memory, require_samples
 from pl_negsym.engines.tables import require_table, squared, to_bits
 from pl_negsym.randomness import current_generator
 
+# Rough bounds between ways that give the same result.
 _TREE_MAX_BOND = 4  # up to this, multiplying whole matrices in a tree beats a sweep with vectors
+_TREE_WIDTH = 4  # sites that are merged before a tree
 _MERGE_MAX_BOND = 8  # past this, merging neighbours costs more arithmetic than the steps that it saves
+_PAIR_MAX_BOND = 16  # in a sweep, merging just two of them pays up to this
+_FEW_ENTRIES = 4096  # in a sweep's vectors, up to which merging four sites pays
 _SMALL_TABLE_BITS = 16  # a larger table gains more from halves of equal size than from fewer steps
+_LEAST_MERGED = 4  # sites; merging fewer would not leave a table two halves
+
+# Samples are drawn in pieces, each with about this many numbers in a step's buffer.
+_DRAWN_NUMBERS_ON_CPU = 2**18
+_DRAWN_NUMBERS_ON_ACCELERATOR = 2**26
+_LEAST_DRAWN = 64  # samples in a piece
+
+# Rough counts of copies, with scratch and gradients.
+_TREE_COPIES = 6  # of each matrix in a tree
+_REPORTED_COPIES = 16  # of a matrix whose bond dimension is squared, for each site
 
 
-def _merge(sites: Tensor) -> Tensor:
-    """Contract neighbours: (B, m, D, S, D) -> (B, m / 2, D, S * S, D)."""
+def _merge_pairs(sites: Tensor) -> Tensor:
+    """Merge each pair of neighbours: (B, m, D, S, D) -> (B, m / 2, D, S * S, D)."""
     batch, count, bond, outcomes, _ = sites.shape
     left, right = sites.reshape(batch * count // 2, 2, -1).unbind(1)
     merged = torch.bmm(left.view(-1, bond * outcomes, bond), right.view(-1, bond, outcomes * bond))
     return merged.view(batch, count // 2, bond, outcomes * outcomes, bond)
 
 
-def _blocks(sites: Tensor, width: int) -> Tensor:
-    """(B, n, D, 2, D) -> (B, ceil(n / width), D, 2**width, D). Added sites always give the bit 0."""
+def _merge(sites: Tensor, width: int) -> Tensor:
+    """Merge each run of `width` sites, a power of two: (B, n, D, 2, D) -> (B, ceil(n / width), D, 2**width, D).
+
+    The last run is filled up with sites that always give the bit 0.
+    """
     batch, n, bond = sites.shape[:3]
-    if n % width:
+    n_missing = -n % width
+    if n_missing:
         blank = sites.new_zeros(bond, 2, bond)
         blank[:, 0] = torch.eye(bond, dtype=sites.dtype, device=sites.device)
-        sites = torch.cat([sites, blank.expand(batch, -n % width, -1, -1, -1)], 1)
-    for _ in range(width.bit_length() - 1):
-        sites = _merge(sites)
+        sites = torch.cat([sites, blank.expand(batch, n_missing, -1, -1, -1)], 1)
+    while sites.shape[3] < 2**width:
+        sites = _merge_pairs(sites)
     return sites
 
 
+def _merging_rounds(n: int, bond: int) -> int:
+    """How often to merge neighbours before all the amplitudes are multiplied out."""
+    if bond > _MERGE_MAX_BOND:
+        return 0
+    return 2 if n <= _SMALL_TABLE_BITS else 1
+
+
 def _halves(sites: Tensor) -> tuple[Tensor, Tensor]:
-    """Matrices (B, 2**i, D) and (B, D, 2**(n - i)) whose product holds all the amplitudes."""
+    """Matrices (B, 2**i, D) and (B, D, 2**(n - i)), for the first i bits and the rest, whose product is the state."""
     n, bond = sites.shape[-4:-2]
     sites = sites.reshape(-1, n, bond, 2, bond)
     batch = sites.shape[0]
     require_table(n, batch, sites.dtype)
-    tail: list[Tensor] = []
-    merges = 2 if n <= _SMALL_TABLE_BITS else 1
-    for _ in range(merges if bond <= _MERGE_MAX_BOND else 0):
-        if sites.shape[1] < 4:
+
+    unpaired: list[Tensor] = []
+    for _ in range(_merging_rounds(n, bond)):
+        if sites.shape[1] < _LEAST_MERGED:
             break
         if sites.shape[1] % 2:
-            tail.insert(0, sites[:, -1])
+            unpaired.insert(0, sites[:, -1])
             sites = sites[:, :-1]
-        sites = _merge(sites)
-    pieces = [*sites.unbind(1), *tail]
-    left = pieces.pop(0)[:, 0]
-    right = pieces.pop()[..., 0] if pieces else torch.eye(bond, 1).to(sites).expand(batch, -1, -1)
-    while pieces:
+        sites = _merge_pairs(sites)
+
+    # Start from both ends of the line, and let the smaller half take the next site.
+    remaining = [*sites.unbind(1), *unpaired]
+    left = remaining.pop(0)[:, 0]
+    if not remaining:
+        return left, torch.eye(bond, 1).to(sites).expand(batch, -1, -1)
+    right = remaining.pop()[..., 0]
+    while remaining:
         if left.shape[1] <= right.shape[2]:
-            left = torch.bmm(left, pieces.pop(0).flatten(2)).view(batch, -1, bond)
+            left = torch.bmm(left, remaining.pop(0).flatten(2)).view(batch, -1, bond)
         else:
-            right = torch.bmm(pieces.pop().flatten(1, 2), right).view(batch, bond, -1)
+            right = torch.bmm(remaining.pop().flatten(1, 2), right).view(batch, bond, -1)
     return left, right
 
 
 def probs(sites: Tensor) -> Tensor:
     """The probabilities (..., 2**n) of all bit strings, in PennyLane's order."""
-    return squared(torch.bmm(*_halves(sites))).view(*sites.shape[:-4], -1)
+    amplitudes = torch.bmm(*_halves(sites))
+    return squared(amplitudes).view(*sites.shape[:-4], -1)
 
 
 def expectation(sites: Tensor, table: Tensor) -> Tensor:
-    """The mean (...) of `table` (..., 2**n), whose leading axes are those of `sites`, or absent.
+    """The mean (...) of a function of the bits, given as a `table` (..., 2**n) of its values.
 
-    At small bonds the table is contracted between the two halves' density matrices, so that neither
-    the probabilities nor their gradient is ever formed.
+    The table's leading axes are those of `sites`, or absent. At small bonds it is contracted between the two halves'
+    density matrices, so that neither the probabilities nor their gradient is ever formed.
     """
     if sites.shape[-1] > _TREE_MAX_BOND:
         return (probs(sites) * table).sum(-1)
     left, right = _halves(sites)
     left = (left[:, :, None] * left.conj()[:, :, :, None]).flatten(2)
     right = (right[:, None] * right.conj()[:, :, None]).flatten(1, 2)
-    if sites.is_complex():  # Each density matrix is Hermitian, so one real matrix holds it.
-        left, right = left.real + left.imag, right.real - right.imag
+    if sites.is_complex():
+        # A Hermitian matrix has a symmetric real part and an antisymmetric imaginary one, so their sum holds both.
+        left = left.real + left.imag
+        right = right.real - right.imag
     grid = table.reshape(-1, left.shape[1], right.shape[2]).expand(left.shape[0], -1, -1)
     return (torch.bmm(left.mT, grid) * right).sum((1, 2)).view(sites.shape[:-4])
 
 
-def _block_width(bond: int, rows: int) -> int:
-    """Sites a step: wide blocks save Python's overhead, and narrow ones save arithmetic."""
-    if bond <= 8 and rows * bond <= 4096:
+def _sweep_width(bond: int, strings: int) -> int:
+    """How many sites to merge for each step of a sweep. More save Python's overhead, and fewer save arithmetic."""
+    if bond <= _MERGE_MAX_BOND and strings * bond <= _FEW_ENTRIES:
         return 4
-    return 2 if bond <= 16 else 1
+    if bond <= _PAIR_MAX_BOND:
+        return 2
+    return 1
 
 
-def _steps(blocks: Tensor) -> tuple[Tensor, ...]:
-    """For each block, the matrices (B, S * D, D) that take a bond vector to its S continuations."""
-    return blocks.permute(1, 0, 3, 4, 2).flatten(2, 3).contiguous().unbind(0)
+def _step_matrices(merged: Tensor) -> tuple[Tensor, ...]:
+    """For each merged site, the matrix (B, S * D, D) that takes a vector on its left bond to one for each outcome."""
+    return merged.permute(1, 0, 3, 4, 2).flatten(2, 3).contiguous().unbind(0)
 
 
-def _start(blocks: Tensor, rows: int) -> Tensor:
-    batch, _, bond = blocks.shape[:3]
-    return torch.eye(bond, 1, dtype=blocks.dtype, device=blocks.device).expand(batch, bond, rows)
+def _left_boundary(merged: Tensor, strings: int) -> Tensor:
+    """The vector (1, 0, ..., 0) that a sweep starts from, for each string: (B, D, strings)."""
+    batch, _, bond = merged.shape[:3]
+    return torch.eye(bond, 1, dtype=merged.dtype, device=merged.device).expand(batch, bond, strings)
 
 
-def _draw(blocks: Tensor, rows: int) -> Tensor:
-    """The outcomes (m, B, rows) of each block in turn, by inverting its conditional distribution."""
-    batch, count, bond, outcomes, _ = blocks.shape
-    uniforms = blocks.real.new_empty(count, batch, 1, rows).uniform_(generator=current_generator(blocks.device))
-    running_sum = uniforms.new_ones(outcomes, outcomes).tril().repeat_interleave(bond, 1)
+def _draw(merged: Tensor, strings: int) -> Tensor:
+    """Draw the outcomes (m, B, strings) of right-canonical sites, each given those before it.
+
+    An outcome's conditional probability is proportional to the squared norm of the vector that it leads to.
+    """
+    batch, count, bond, n_outcomes, _ = merged.shape
+    uniforms = merged.real.new_empty(count, batch, 1, strings).uniform_(generator=current_generator(merged.device))
+    # One product with this both sums the squares in each outcome's vector and accumulates over the outcomes.
+    running_sum = uniforms.new_ones(n_outcomes, n_outcomes).tril().repeat_interleave(bond, 1)
     running_sum = running_sum.expand(batch, -1, -1)
-    # A step is a few microseconds of arithmetic, so its buffers and views are made once, out here.
-    state, options = _start(blocks, rows).clone(), blocks.new_empty(batch, outcomes * bond, rows)
-    cumulative, below = uniforms.new_empty(2, batch, outcomes, rows)
-    total, chosen, by_outcome = cumulative[:, -1:], state[:, None], options.view(batch, outcomes, bond, rows)
-    codes = torch.empty(count, batch, rows, dtype=torch.long, device=blocks.device)
-    indices = codes[:, :, None, None].expand(-1, -1, 1, bond, -1)
-    for step, uniform, code, index in zip(_steps(blocks), uniforms, codes, indices, strict=True):
-        torch.bmm(step, state, out=options)
-        torch.bmm(running_sum, squared(options), out=cumulative)
-        code.copy_(torch.le(cumulative, uniform.mul_(total), out=below).sum(1))
-        torch.gather(by_outcome, 1, index, out=chosen)
-        state.mul_(total.rsqrt_())  # the previous step's norm, which is at hand and bounds the state as well
-    return codes
+
+    # A step is a few microseconds of arithmetic, so its buffers and their views are made once, out here.
+    vector = _left_boundary(merged, strings).clone()
+    next_vectors = merged.new_empty(batch, n_outcomes * bond, strings)
+    cumulative, is_passed = uniforms.new_empty(2, batch, n_outcomes, strings)
+    outcomes = torch.empty(count, batch, strings, dtype=torch.long, device=merged.device)
+    total = cumulative[:, -1:]
+    vector_as_choice = vector[:, None]
+    next_by_outcome = next_vectors.view(batch, n_outcomes, bond, strings)
+    outcomes_as_indices = outcomes[:, :, None, None].expand(-1, -1, 1, bond, -1)
+
+    steps = zip(_step_matrices(merged), uniforms, outcomes, outcomes_as_indices, strict=True)
+    for matrix, uniform, outcome, index in steps:
+        torch.bmm(matrix, vector, out=next_vectors)
+        torch.bmm(running_sum, squared(next_vectors), out=cumulative)
+        torch.le(cumulative, uniform.mul_(total), out=is_passed)
+        outcome.copy_(is_passed.sum(1))
+        torch.gather(next_by_outcome, 1, index, out=vector_as_choice)
+        vector.mul_(total.rsqrt_())  # the previous step's norm, which is at hand and bounds this vector as well
+    return outcomes
 
 
 def sample(sites: Tensor, k: int) -> Tensor:
     """`k` independent samples of each state, as int64 bits (..., k, n).
+
+    The sites must be right-canonical: the rows of each, read as a (D, 2 D) matrix, are orthonormal wherever they can be
+    reached.
 
     >>> ghz = torch.zeros(3, 2, 2, 2)
     >>> ghz[0, 0, 0, 0] = ghz[0, 0, 1, 1] = 0.5**0.5
@@ -136,15 +188,19 @@ def sample(sites: Tensor, k: int) -> Tensor:
     """
     *lead, n, bond, _, _ = sites.shape
     batch = math.prod(lead)
-    require_memory(16 * batch * k * n, f"{batch * k:,} samples of {n:,} bits", "Draw fewer at a time.")
+    require_samples(batch * k, n)
     if batch * k == 0:
         return torch.zeros(*lead, k, n, dtype=torch.long, device=sites.device)
-    width = _block_width(bond, batch * k)
-    blocks = _blocks(sites.detach().reshape(batch, n, bond, 2, bond), width)
-    step = max(64, (2**18 if sites.is_cpu else 2**26) // (batch * bond << width))
-    codes = torch.cat([_draw(blocks, min(step, k - done)) for done in range(0, k, step)], 2)
-    patterns = to_bits(torch.arange(1 << width, device=sites.device), width)
-    bits = patterns.index_select(0, codes.permute(1, 2, 0).flatten())
+    width = _sweep_width(bond, batch * k)
+    merged = _merge(sites.detach().reshape(batch, n, bond, 2, bond), width)
+
+    most_numbers = _DRAWN_NUMBERS_ON_CPU if sites.is_cpu else _DRAWN_NUMBERS_ON_ACCELERATOR
+    at_once = max(_LEAST_DRAWN, most_numbers // (batch * bond * 2**width))
+    pieces = [_draw(merged, min(at_once, k - done)) for done in range(0, k, at_once)]
+    outcomes = torch.cat(pieces, 2)
+
+    bits_of_outcome = to_bits(torch.arange(2**width, device=sites.device), width)
+    bits = bits_of_outcome.index_select(0, outcomes.permute(1, 2, 0).flatten())
     return bits.view(*lead, k, -1)[..., :n]
 
 
@@ -154,57 +210,78 @@ def _largest(values: Tensor, axes: tuple[int, ...]) -> Tensor:
     return largest.clamp_min(torch.finfo(largest.dtype).tiny)
 
 
-def _sweep(blocks: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-    """The entry that outcomes `codes` (B, m, K) pick, as a factor and a log scale, from left to right."""
-    batch, _, bond, outcomes, _ = blocks.shape
-    state, scales = _start(blocks, codes.shape[2]), []
-    for step, code in zip(_steps(blocks), codes.unbind(1), strict=True):
-        options = torch.bmm(step, state).view(batch, outcomes, bond, -1)
-        state = options.gather(1, code[:, None, None].expand(-1, 1, bond, -1)).squeeze(1)
-        scales.append(_largest(state, (1,)))
-        state = state / scales[-1]
-    return state[:, 0], torch.cat(scales, 1).log().sum(1)
+def _amplitude_by_sweep(merged: Tensor, outcomes: Tensor) -> tuple[Tensor, Tensor]:
+    """The amplitudes (B, K) of K strings of outcomes (B, m, K), by carrying a vector from left to right.
+
+    A long string's amplitude would underflow. So each is given as a number and the logarithm of its scale.
+    """
+    batch, _, bond, n_outcomes, _ = merged.shape
+    vector = _left_boundary(merged, outcomes.shape[2])
+    scales = []
+    for matrix, outcome in zip(_step_matrices(merged), outcomes.unbind(1), strict=True):
+        next_vectors = torch.bmm(matrix, vector).view(batch, n_outcomes, bond, -1)
+        index = outcome[:, None, None].expand(-1, 1, bond, -1)
+        vector = next_vectors.gather(1, index).squeeze(1)
+        scale = _largest(vector, (1,))
+        scales.append(scale)
+        vector = vector / scale
+    return vector[:, 0], torch.cat(scales, 1).log().sum(1)
 
 
-def _tree(blocks: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-    """What `_sweep` gives, in log(m) steps. Matrix axes come first, so that the long axes vectorise."""
-    bond = blocks.shape[2]
-    matrices = blocks.permute(2, 4, 0, 1, 3).gather(4, codes.expand(bond, bond, -1, -1, -1))
+def _multiply_neighbours(matrices: Tensor) -> Tensor:
+    """One round of a tree of products: (D, D, B, m, K) -> (D, D, B, ceil(m / 2), K)."""
+    count = matrices.shape[3]
+    unpaired = None
+    if count % 2:
+        matrices, unpaired = matrices.split(count - 1, 3)
+    left, right = matrices.unflatten(3, (-1, 2)).unbind(4)
+    products = (left[:, :, None] * right).sum(1)
+    if unpaired is None:
+        return products
+    return torch.cat([products, unpaired], 3)
+
+
+def _amplitude_by_tree(merged: Tensor, outcomes: Tensor) -> tuple[Tensor, Tensor]:
+    """What `_amplitude_by_sweep` gives, in log(m) steps. Matrix axes come first, so that the long axes vectorise."""
+    bond = merged.shape[2]
+    count = outcomes.shape[1]
+    matrices = merged.permute(2, 4, 0, 1, 3).gather(4, outcomes.expand(bond, bond, -1, -1, -1))
     scales = []
     while True:
-        scales.append(_largest(matrices, (0, 1)))
-        matrices = matrices / scales[-1]
-        count = matrices.shape[3]
-        if count == 1:
+        scale = _largest(matrices, (0, 1))
+        scales.append(scale)
+        matrices = matrices / scale
+        if matrices.shape[3] == 1:
             break
-        if count % 2:
-            matrices, last = matrices.split(count - 1, 3)
-        left, right = matrices.unflatten(3, (-1, 2)).unbind(4)
-        matrices = (left[:, :, None] * right).sum(1)
-        if count % 2:
-            matrices = torch.cat([matrices, last], 3)
-    entry, logs = matrices[0, 0, :, 0], torch.cat(scales, 3)[0, 0].log()
+        matrices = _multiply_neighbours(matrices)
+    amplitude = matrices[0, 0, :, 0]
+    log_scales = torch.cat(scales, 3)[0, 0].log()  # first those of the `count` sites, and then those of the products
+
     # A tiny product of two normalised halves means that the entries which matter may have underflowed
     # beside entries that the boundary never reaches. A sweep carries only those that it does reach.
-    floor = math.log(torch.finfo(logs.dtype).tiny) / 2
-    if can_branch() and codes.shape[1] > 1 and logs[:, codes.shape[1] :].min() < floor:
-        return _sweep(blocks, codes)
-    return entry, logs.sum(1)
+    floor = math.log(torch.finfo(log_scales.dtype).tiny) / 2
+    if can_branch() and count > 1 and log_scales[:, count:].min() < floor:
+        return _amplitude_by_sweep(merged, outcomes)
+    return amplitude, log_scales.sum(1)
 
 
-def _reported(sites: Tensor, readout: float) -> Tensor:
-    """Real sites of bond D**2 whose product is the probability of the bits reported with errors."""
+def _with_readout_error(sites: Tensor, readout: float) -> Tensor:
+    """Real sites of bond D**2, whose product is not an amplitude but the probability that bits are reported."""
     batch, n, bond = sites.shape[:3]
     require_memory(
-        16 * batch * n * bond**4 * sites.dtype.itemsize,
+        _REPORTED_COPIES * batch * n * bond**4 * sites.dtype.itemsize,
         f"log_prob with readout error, which squares the bond dimension of {bond},",
         "Lower the depth, or use samples alone.",
     )
-    pairs = sites[:, :, :, None, :, :, None] * sites.conj()[:, :, None, :, :, None, :]
-    if pairs.is_complex():  # The same map, on Hermitian matrices held as real part plus imaginary part.
-        pairs = pairs.real + pairs.imag.transpose(2, 3)
-    pairs = pairs.reshape(batch, n, bond * bond, 2, bond * bond)
-    return torch.lerp(pairs, pairs.flip(3), readout)
+    ket_and_bra = sites[:, :, :, None, :, :, None] * sites.conj()[:, :, None, :, :, None, :]
+    if ket_and_bra.is_complex():  # the same map, on Hermitian matrices held as real part plus imaginary part
+        ket_and_bra = ket_and_bra.real + ket_and_bra.imag.transpose(2, 3)
+    without_error = ket_and_bra.reshape(batch, n, bond * bond, 2, bond * bond)
+    return torch.lerp(without_error, without_error.flip(3), readout)
+
+
+def _next_power_of_two(number: int) -> int:
+    return 2 ** (number - 1).bit_length()
 
 
 def log_prob(sites: Tensor, bits: Tensor, readout: float = 0.0) -> Tensor:
@@ -213,27 +290,37 @@ def log_prob(sites: Tensor, bits: Tensor, readout: float = 0.0) -> Tensor:
     `readout` is the probability that each bit is reported flipped.
     """
     *lead, n, bond, _, _ = sites.shape
-    batch, rows = math.prod(lead), bits.shape[-2]
-    if batch * rows == 0:
-        return sites.real.sum() * sites.real.new_zeros(*lead, rows)
+    batch = math.prod(lead)
+    strings = bits.shape[-2]
+    if batch * strings == 0:
+        return sites.real.sum() * sites.real.new_zeros(*lead, strings)  # empty, but a backward pass still works
     sites = sites.reshape(batch, n, bond, 2, bond)
     if readout:
-        sites, bond = _reported(sites, readout), bond * bond
-    product = _tree if bond <= _TREE_MAX_BOND else _sweep
-    width = 4 if product is _tree else _block_width(bond, batch * rows)
-    blocks = _blocks(sites, width)
-    places = 2.0 ** torch.arange(width - 1, -1, -1, dtype=torch.float32, device=sites.device)
+        sites = _with_readout_error(sites, readout)
+        bond = bond * bond
 
-    def piece(bits: Tensor) -> Tensor:
+    if bond <= _TREE_MAX_BOND:
+        multiply = _amplitude_by_tree
+        width = _TREE_WIDTH
+        site_scratch = _TREE_COPIES * bond**2
+    else:
+        multiply = _amplitude_by_sweep
+        width = _sweep_width(bond, batch * strings)
+        site_scratch = bond * 2**width
+    merged = _merge(sites, width)
+    n_merged = merged.shape[1]
+    place_values = 2.0 ** torch.arange(width - 1, -1, -1, dtype=torch.float32, device=sites.device)
+
+    def on_strings(bits: Tensor) -> Tensor:
+        """(K, B, n) -> (K, B)."""
         padded = torch.nn.functional.pad(bits.detach().float(), (0, -n % width))
-        codes = (padded.reshape(-1, width) @ places).view(-1, batch, blocks.shape[1])
-        entry, log_scale = product(blocks, codes.permute(1, 2, 0).contiguous().long())
-        if readout:
-            return (entry.clamp_min(0).log() + log_scale).T
-        return 2 * (entry.abs().log() + log_scale).T
+        outcomes = (padded.reshape(-1, width) @ place_values).view(-1, batch, n_merged)
+        value, log_scale = multiply(merged, outcomes.permute(1, 2, 0).contiguous().long())
+        if readout:  # then it is a probability already
+            return (value.clamp_min(0).log() + log_scale).T
+        return 2 * (value.abs().log() + log_scale).T
 
-    scratch = 6 * bond**2 if product is _tree else bond << width
-    # A power of two, so that each piece's rows fill whole vector registers.
-    row_bytes = 1 << (batch * blocks.shape[1] * scratch * sites.dtype.itemsize - 1).bit_length()
-    result = by_rows(piece, bits.reshape(batch, rows, n).transpose(0, 1), row_bytes)
-    return result.T.reshape(*lead, rows)
+    # A power of two, so that each piece's strings fill whole vector registers.
+    string_bytes = _next_power_of_two(batch * n_merged * site_scratch * sites.dtype.itemsize)
+    result = by_rows(on_strings, bits.reshape(batch, strings, n).transpose(0, 1), string_bytes)
+    return result.T.reshape(*lead, strings)

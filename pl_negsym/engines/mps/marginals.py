@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.engines import chains
-from pl_negsym.engines.limits import require_memory
+from pl_negsym.engines.limits import require_memory, require_samples
 from pl_negsym.engines.mps.observables import carry
 from pl_negsym.randomness import current_generator
 
@@ -20,29 +20,30 @@ _BEAMS = 32  # a chain forgets its early bits, so a few beginnings are enough
 _COPIES = 8  # of each environment, with its scratch and gradients
 
 
-def _edge(sites: Tensor, *shape: int) -> Tensor:
+def _boundary(sites: Tensor, *shape: int) -> Tensor:
     """The environment (*shape, D, D) at the end of a line."""
-    edge = sites.new_zeros(*shape, sites.shape[-1], sites.shape[-1])
-    edge[..., 0, 0] = 1
-    return edge
+    boundary = sites.new_zeros(*shape, sites.shape[-1], sites.shape[-1])
+    boundary[..., 0, 0] = 1
+    return boundary
 
 
 def _mirrored(sites: Tensor) -> Tensor:
+    """The same state with its line reversed, so that what lay to the right of a site lies to its left."""
     return sites.flip(-4).transpose(-3, -1)
 
 
 def left_environments(sites: Tensor) -> Tensor:
     """What lies to the left of each site: (states, n, D, D)."""
     states, n, bond = sites.shape[:3]
-    edge = _edge(sites, states)
     if bond <= _SCAN_MAX_BOND and n >= _SCAN_MIN_SITES:
+        # A site's transfer matrix does to a flattened environment what `carry` does.
         transfers = (sites.conj()[:, :, :, None, :, :, None] * sites[:, :, None, :, :, None, :]).sum(4)
-        lefts = chains.prefixes(_edge(sites).view(1, -1), transfers.reshape(states, n, bond**2, bond**2))
+        lefts = chains.prefixes(_boundary(sites).view(1, -1), transfers.reshape(states, n, bond**2, bond**2))
         return lefts.unflatten(-1, (bond, bond)).squeeze(2)
-    each = [edge]
+    environments = [_boundary(sites, states)]
     for site in sites.unbind(1)[:-1]:
-        each.append(carry(each[-1], site, site))
-    return torch.stack(each, 1)
+        environments.append(carry(environments[-1], site, site))
+    return torch.stack(environments, 1)
 
 
 def right_environments(sites: Tensor, is_canonical: bool) -> Tensor:
@@ -53,11 +54,14 @@ def right_environments(sites: Tensor, is_canonical: bool) -> Tensor:
 
 
 def windows(sites: Tensor, lefts: Tensor, rights: Tensor, width: int) -> Tensor:
-    """The tables (states, n - width + 1, 2**width) of each run of `width` neighbouring bits."""
+    """The marginal distribution (states, n - width + 1, 2**width) of each run of `width` neighbouring bits.
+
+    `lefts` and `rights` are the sites' environments.
+    """
     states, n, bond = sites.shape[:3]
     count = n - width + 1
     require_memory(
-        _COPIES * states * count * bond**2 * sites.dtype.itemsize << width,
+        _COPIES * states * count * bond**2 * sites.dtype.itemsize * 2**width,
         f"The marginals of {count:,} runs of {width} bits",
         "Lower the depth.",
     )
@@ -78,53 +82,60 @@ def _weighted_sweep(sites: Tensor, evidence: Tensor) -> Iterator[tuple[Tensor, T
         f"Conditioning {rows:,} strings of {n:,} bits",
         "Pass fewer strings at a time.",
     )
-    environment = _edge(sites, states, rows)
-    for site, weights in zip(sites[:, None].unbind(2), evidence[:, :, :, None, :, None].unbind(2), strict=True):
+    environment = _boundary(sites, states, rows)
+    weights_of_sites = evidence[:, :, :, None, :, None].unbind(2)
+    tiny = torch.finfo(evidence.dtype).tiny
+    for site, weights in zip(sites[:, None].unbind(2), weights_of_sites, strict=True):
         environment = carry(environment, site * weights, site)
-        size = environment.detach().abs().amax((-2, -1), keepdim=True).clamp_min(torch.finfo(evidence.dtype).tiny)
-        environment = environment / size
-        yield environment, size
+        scale = environment.detach().abs().amax((-2, -1), keepdim=True).clamp_min(tiny)
+        environment = environment / scale
+        yield environment, scale
 
 
 def log_evidence(sites: Tensor, evidence: Tensor) -> Tensor:
     """The log-probability (states, rows) of the evidence."""
-    environments, sizes = zip(*_weighted_sweep(sites, evidence), strict=True)
-    return environments[-1][..., 0, 0].real.clamp_min(0).log() + torch.cat(sizes, -1).log().sum((-2, -1))
+    environments, scales = zip(*_weighted_sweep(sites, evidence), strict=True)
+    scaled_probability = environments[-1][..., 0, 0].real.clamp_min(0)
+    return scaled_probability.log() + torch.cat(scales, -1).log().sum((-2, -1))
 
 
 @torch.no_grad()
 def sample_given(sites: Tensor, evidence: Tensor, k: int) -> Tensor:
-    """Integer bits (states, rows, k, n), given each row's evidence, which must be possible."""
+    """Draw `k` strings that agree with each row's evidence, which must be possible: integer bits (states, rows, k, n).
+
+    A sweep from the right gathers the evidence on the later bits, and one from the left then draws each bit.
+    """
     states, rows, n, _ = evidence.shape
-    require_memory(16 * states * rows * k * n, f"{states * rows * k:,} samples of {n:,} bits", "Draw fewer at a time.")
+    require_samples(states * rows * k, n)
     from_the_right = [environment for environment, _ in _weighted_sweep(_mirrored(sites), evidence.flip(2))]
-    rights = reversed([_edge(sites, states, rows), *from_the_right[:-1]])
+    rights = reversed([_boundary(sites, states, rows), *from_the_right[:-1]])
     uniforms = evidence.new_empty(n, states, rows, k).uniform_(generator=current_generator(sites.device))
-    state = _edge(sites, states, rows, k)[..., 0]
+    vector = _boundary(sites, states, rows, k)[..., 0]  # the product of the matrices of the bits drawn so far
     bits = []
     for site, weights, right, uniform in zip(sites.unbind(1), evidence.unbind(2), rights, uniforms, strict=True):
-        options = (state @ site.flatten(2)[:, None]).view(states, rows, 2 * k, site.shape[-1])
+        options = (vector @ site.flatten(2)[:, None]).view(states, rows, 2 * k, site.shape[-1])
         chances = (options.conj() * (options @ right.mT)).sum(-1).real.clamp_min(0)
-        of_zero, of_one = (chances.view(states, rows, k, 2) * weights[:, :, None]).unbind(-1)
-        is_one = uniform * (of_zero + of_one) >= of_zero
+        chance_of_zero, chance_of_one = (chances.view(states, rows, k, 2) * weights[:, :, None]).unbind(-1)
+        is_one = uniform * (chance_of_zero + chance_of_one) >= chance_of_zero
         if_zero, if_one = options.unflatten(2, (k, 2)).unbind(3)
-        state = torch.where(is_one[..., None], if_one, if_zero)
-        state = state / state.abs().amax(-1, keepdim=True)
+        vector = torch.where(is_one[..., None], if_one, if_zero)
+        vector = vector / vector.abs().amax(-1, keepdim=True)
         bits.append(is_one)
     return torch.stack(bits, -1).long()
 
 
 @torch.no_grad()
 def beam_search(sites: Tensor) -> Tensor:
-    """A likely string (states, n) of right-canonical sites: the best of the beginnings kept from site to site."""
+    """A likely string (states, n) of right-canonical sites. Only the likeliest few beginnings are kept at each site."""
     states, _, bond = sites.shape[:3]
-    beams = _edge(sites, states, 1)[..., 0]
+    beams = _boundary(sites, states, 1)[..., 0]
     choices = []
     for site in sites.unbind(1):
         options = (beams @ site.flatten(2)).view(states, -1, bond)
-        sizes, chosen = torch.linalg.vector_norm(options, dim=-1).topk(min(_BEAMS, options.shape[1]))
-        beams = options.take_along_dim(chosen[..., None], 1) / sizes[:, :1, None]
+        norms, chosen = torch.linalg.vector_norm(options, dim=-1).topk(min(_BEAMS, options.shape[1]))
+        beams = options.take_along_dim(chosen[..., None], 1) / norms[:, :1, None]
         choices.append(chosen)
+    # Walk back from the best beam. An option's number is 2 * (the beam that it continues) + (its bit).
     beam = torch.zeros_like(choices[0][:, :1])
     bits = []
     for chosen in reversed(choices):

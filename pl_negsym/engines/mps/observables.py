@@ -3,7 +3,6 @@
 An *environment* (rows, bond, bond) is the state's overlap with itself on all the sites to one side of a bond.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,21 +13,25 @@ from torch import Tensor
 from pl_negsym.circuit.gates import LETTERS
 from pl_negsym.engines.constants import Constant, indices
 from pl_negsym.engines.matrices import Selection, grouped
+from pl_negsym.engines.transfer import PAULIS
 
 SiteWord = Mapping[int, str]  # a letter for each of some sites
 
 
 def carry(environment: Tensor, ket: Tensor, bra: Tensor) -> Tensor:
-    """Carry (..., bra bond, ket bond) across one site."""
-    half = (environment @ ket.flatten(-2)).unflatten(-1, ket.shape[-2:]).flatten(-3, -2)
-    return bra.flatten(-3, -2).mH @ half
+    """Extend a left environment (..., bra bond, ket bond) by one site. An operator there is applied to `ket` first."""
+    with_ket = (environment @ ket.flatten(-2)).unflatten(-1, ket.shape[-2:]).flatten(-3, -2)
+    return bra.flatten(-3, -2).mH @ with_ket
 
 
-def _sweep(sites: Sequence[Tensor], first: Tensor) -> list[Tensor]:
-    """What lies before each of `sites`, and after the last. `first` is a site that gives the shape."""
-    edge = torch.zeros_like(first[..., 0, :])
-    edge[..., 0, 0] = 1
-    return list(itertools.accumulate(sites, lambda left, site: carry(left, site, site), initial=edge))
+def _sweep(sites: Sequence[Tensor], any_site: Tensor) -> list[Tensor]:
+    """The left environment of each of `sites`, and that after the last. `any_site` gives the shape."""
+    boundary = torch.zeros_like(any_site[..., 0, :])
+    boundary[..., 0, 0] = 1
+    environments = [boundary]
+    for site in sites:
+        environments.append(carry(environments[-1], site, site))
+    return environments
 
 
 class Environments(NamedTuple):
@@ -39,17 +42,26 @@ class Environments(NamedTuple):
     rights: list[Tensor]  # from the last site backwards
 
     @classmethod
-    def of(cls, sites: Tensor, last_start: int, first_end: int) -> "Environments":
+    def by_sweeps(cls, sites: Tensor, last_start: int, first_end: int) -> "Environments":
         """For observables of which none starts after the site `last_start`, or ends before `first_end`."""
         mirrored = sites[:, first_end + 1 :].flip(1).transpose(-3, -1)
-        return cls(sites, _sweep(sites[:, :last_start].unbind(1), sites[:, 0]), _sweep(mirrored.unbind(1), sites[:, 0]))
+        lefts = _sweep(sites[:, :last_start].unbind(1), sites[:, 0])
+        rights = _sweep(mirrored.unbind(1), sites[:, 0])
+        return cls(sites, lefts, rights)
 
     def right_of(self, site: int) -> Tensor:
+        """The environment of all the sites after this one."""
         return self.rights[self.sites.shape[1] - 1 - site]
 
 
 def span(word: SiteWord) -> range:
+    """The sites from a word's first letter to its last. The empty word spans site 0."""
     return range(min(word, default=0), max(word, default=0) + 1)
+
+
+def spelled_out(word: SiteWord) -> list[str]:
+    """A word's letter on each site that it spans, with "I" in the gaps."""
+    return [word.get(site, "I") for site in span(word)]
 
 
 class WordMeans:
@@ -60,22 +72,20 @@ class WordMeans:
         self._groups = []
         for group in groups:
             spans = [span(words[number]) for number in group]
-            letters = [
-                [LETTERS[words[number].get(site, "I")] for site in own]
-                for number, own in zip(group, spans, strict=True)
-            ]
-            self._groups.append((spans, indices(spans), Constant(np.real_if_close(np.array(letters)))))
-        self._in_order = Selection(np.argsort(list(itertools.chain(*groups))).tolist(), len(words))
+            matrices = [[LETTERS[letter] for letter in spelled_out(words[number])] for number in group]
+            self._groups.append((spans, indices(spans), Constant(np.real_if_close(np.array(matrices)))))
+        self._in_order = Selection.ungrouping(groups)
 
     def __call__(self, environments: Environments) -> Tensor:
-        sites, means = environments.sites, []
-        for spans, places, letters in self._groups:
+        sites = environments.sites
+        means = []
+        for spans, places, matrices in self._groups:
             bras = sites[:, places.like(sites)]
-            kets = letters.like(sites).to(sites)[:, :, None] @ bras
-            environment = torch.stack([environments.lefts[own[0]] for own in spans], 1)
+            kets = matrices.like(sites).to(sites)[:, :, None] @ bras
+            environment = torch.stack([environments.lefts[spanned[0]] for spanned in spans], 1)
             for ket, bra in zip(kets.unbind(2), bras.unbind(2), strict=True):
                 environment = carry(environment, ket, bra)
-            rights = torch.stack([environments.right_of(own[-1]) for own in spans], 1)
+            rights = torch.stack([environments.right_of(spanned[-1]) for spanned in spans], 1)
             means.append((environment * rights).sum((-2, -1)).real)
         return self._in_order(torch.cat(means, 1))
 
@@ -85,7 +95,8 @@ def operator_means(environments: Environments, measured: Sequence[int], letters:
 
     The leftmost site's choice varies slowest.
     """
-    first, last = min(measured), max(measured)
+    first = min(measured)
+    last = max(measured)
     environment = environments.lefts[first][None]
     for site, bra in enumerate(environments.sites[:, first : last + 1].unbind(1), first):
         ket = letters[:, None, None] @ bra if site in measured else bra
@@ -100,35 +111,46 @@ class SumOfWords:
     that start alike share that state, and each takes its coefficient with its last letter.
     """
 
-    _NOTHING, _ALL = 0, 1
+    _NOTHING = 0
+    _ALL = 1
+    _FIRST_PARTIAL = 2
 
     def __init__(self, words: Sequence[SiteWord], n_sites: int) -> None:
-        # On the bond after each site, the state for each state before it and letter on it.
-        states: list[dict[tuple[int, int], int]] = [{} for _ in range(n_sites)]
+        # For each site: from the state on its left bond and a letter, to the state on its right bond.
+        transitions: list[dict[tuple[int, int], int]] = [{} for _ in range(n_sites)]
+        # An entry of the operator is a site, the states before and after it, and a letter.
         endings = []
         for word in words:
+            letters = [PAULIS.index(letter) for letter in spelled_out(word)]
+            *passed, (last_site, last_letter) = zip(span(word), letters, strict=True)
             state = self._NOTHING
-            *passed, last = span(word)
-            for site in passed:
-                state = states[site].setdefault((state, "IXYZ".index(word.get(site, "I"))), 2 + len(states[site]))
-            endings.append((last, state, self._ALL, "IXYZ".index(word.get(last, "I"))))
-        self.bond = 2 + max(map(len, states))
-        self._shape = (n_sites, self.bond, self.bond, 4)
-        steps = [(site, state, state, 0) for site in range(n_sites) for state in (self._NOTHING, self._ALL)]
-        for site, own in enumerate(states):
-            steps += [(site, before, after, letter) for (before, letter), after in own.items()]
-        self._steps = indices(np.ravel_multi_index(np.transpose(steps), self._shape))
+            for site, letter in passed:
+                unused_state = self._FIRST_PARTIAL + len(transitions[site])
+                state = transitions[site].setdefault((state, letter), unused_state)
+            endings.append((last_site, state, self._ALL, last_letter))
+
+        identity = PAULIS.index("I")
+        ones = [(site, state, state, identity) for site in range(n_sites) for state in (self._NOTHING, self._ALL)]
+        for site, at_site in enumerate(transitions):
+            ones += [(site, before, after, letter) for (before, letter), after in at_site.items()]
+
+        self.bond = self._FIRST_PARTIAL + max(map(len, transitions))
+        self._shape = (n_sites, self.bond, self.bond, len(PAULIS))
+        self._ones = indices(np.ravel_multi_index(np.transpose(ones), self._shape))
         self._endings = indices(np.ravel_multi_index(np.transpose(endings), self._shape))
-        self._paulis = Constant([LETTERS[letter] for letter in "IXYZ"])
+        self._paulis = Constant([LETTERS[letter] for letter in PAULIS])
 
     def mean_square(self, sites: Tensor, coefficients: Tensor) -> Tensor:
-        weights = coefficients.new_zeros(self._shape).flatten().index_fill(0, self._steps.like(sites), 1)
+        """<H^2> (rows,), where H has these coefficients (words,)."""
+        weights = coefficients.new_zeros(self._shape).flatten().index_fill(0, self._ones.like(sites), 1)
         weights = weights.index_add(0, self._endings.like(sites), coefficients).view(self._shape)
         paulis = self._paulis.like(sites)
+        # Rows z and sites n; the operator's bonds a and b, and the state's l and r; the new and the old bit, t and s.
         operator = torch.einsum("nabp,pts->nabts", weights.to(paulis), paulis)
         applied = torch.einsum("nabts,znlsr->znaltbr", operator, sites).flatten(5).flatten(2, 3)
-        finished = self._ALL * sites.shape[-1]
-        return _sweep(applied.unbind(1), applied[:, 0])[-1][:, finished, finished].real
+        overlap = _sweep(applied.unbind(1), applied[:, 0])[-1]
+        finished = self._ALL * sites.shape[-1]  # the place of (_ALL, 0) on the joined bond
+        return overlap[:, finished, finished].real
 
 
 def right_canonical(sites: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The means of Z words, which are products of the spins 1 - 2 s at some sites, in a matrix product state."""
 
 import functools
+import itertools
 from collections import defaultdict
 
 import numpy as np
@@ -20,12 +21,16 @@ class _PrefixSweep:
     """
 
     def __init__(self, words: tuple[ZWord, ...], n_sites: int) -> None:
+        # A *prefix* is a word's first few sites. Its environment is needed until the last site that extends it.
         needed_until: dict[ZWord, int] = defaultdict(int, {(): n_sites})
-        ending_at: list[dict[ZWord, None]] = [{} for _ in range(n_sites)]
+        ending_at: list[dict[ZWord, None]] = [{} for _ in range(n_sites)]  # an ordered set of prefixes for each site
         for word in words:
             for length, site in enumerate(word):
-                needed_until[word[:length]] = max(needed_until[word[:length]], site)
-                ending_at[site][word[: length + 1]] = None
+                prefix = word[:length]
+                needed_until[prefix] = max(needed_until[prefix], site)
+                ending_at[site][(*prefix, site)] = None
+
+        # At each site, the prefixes that are kept pass it with I, and each new one extends an older one with Z.
         self._steps = []
         places: dict[ZWord, int] = {(): 0}
         for site, new in enumerate(ending_at):
@@ -34,29 +39,33 @@ class _PrefixSweep:
             signs = np.array([[1.0, 1.0]] * len(kept) + [[1.0, -1.0]] * len(new))
             self._steps.append((indices(parents), Constant(signs[:, None, :, None]), len(kept)))
             places = {prefix: place for place, prefix in enumerate([*kept, *new])}
-        numbers = {prefix: number for number, prefix in enumerate(prefix for new in ending_at for prefix in new)}
-        self._wanted = indices([numbers[word] for word in words])
+
+        column_of = {prefix: column for column, prefix in enumerate(itertools.chain(*ending_at))}
+        self._wanted = indices([column_of[word] for word in words])
 
     def __call__(self, environments: Environments) -> Tensor:
         sites = environments.sites
-        opened = environments.lefts[0][:, None]
+        lefts = environments.lefts[0][:, None]  # (states, prefixes, D, D)
         means = []
-        for number, (site, (parents, signs, n_kept)) in enumerate(zip(sites.unbind(1), self._steps, strict=True)):
+        for number, (site, step) in enumerate(zip(sites.unbind(1), self._steps, strict=True)):
+            parents, signs, n_kept = step
             bra = site[:, None]
-            opened = carry(opened.index_select(1, parents.like(sites)), bra * signs.like(sites), bra)
-            means.append((opened[:, n_kept:] * environments.right_of(number)[:, None]).sum((-2, -1)).real)
+            lefts = carry(lefts.index_select(1, parents.like(sites)), bra * signs.like(sites), bra)
+            closed = lefts[:, n_kept:] * environments.right_of(number)[:, None]
+            means.append(closed.sum((-2, -1)).real)
         return torch.cat(means, 1).index_select(1, self._wanted.like(sites))
 
 
 @functools.lru_cache(maxsize=16)
 def _plan(words: tuple[ZWord, ...], n_sites: int) -> WordMeans | _PrefixSweep:
     """Whichever takes fewer steps. `WordMeans` walks once along each length of word."""
-    if sum({word[-1] - word[0] + 1 for word in words}) <= n_sites:
+    lengths = {word[-1] - word[0] + 1 for word in words}
+    if sum(lengths) <= n_sites:
         return WordMeans([dict.fromkeys(word, "Z") for word in words])
     return _PrefixSweep(words, n_sites)
 
 
 def z_means(sites: Tensor, lefts: Tensor, rights: Tensor, words: tuple[ZWord, ...]) -> Tensor:
-    """The means (states, words) of words that are not empty."""
+    """The means (states, words) of Z words that are not empty, given the sites' environments (states, n, D, D)."""
     environments = Environments(sites, list(lefts.unbind(1)), list(rights.unbind(1))[::-1])
     return _plan(words, sites.shape[1])(environments)

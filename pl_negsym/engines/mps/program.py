@@ -1,8 +1,8 @@
 """Quantities from a matrix product state."""
 
 from functools import cached_property
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,13 +15,27 @@ from pl_negsym.engines.mps import bits, observables
 from pl_negsym.engines.mps.line import Line
 from pl_negsym.engines.mps.observables import Environments, SumOfWords, WordMeans, span
 from pl_negsym.engines.mps.staircase import Staircase
-from pl_negsym.engines.program import CALL_SECONDS, Estimate, Operators, Program, Workload
+from pl_negsym.engines.program import CALL_SECONDS, Estimate, Operators, Program, Workload, capped
 
+# Rough costs; see `Estimate`.
 _NUMBER_SECONDS = 1e-8  # for each number that is written, with its gradient
 _PRODUCT_SECONDS = 2e-10  # for each multiplication inside a matrix product
 _STEP_CALLS = 12  # to carry an environment across a site
+_STEP_PRODUCTS = 4  # times bond**3, to do so: a product with the ket and one with the bra, for both values of the bit
+_QR_CALLS = 8  # to make one site right-canonical
 _USUAL_STRINGS = 256  # that a distribution is asked to draw or to score
-_SITE_COPIES = 16  # of the sites, that building and using them leaves behind with its gradients
+_NUMBER_COPIES = 8  # of each number, that building and using the sites leaves behind with its gradients
+_ENVIRONMENT_COPIES = 5  # of an outcome's environment, with its scratch
+_AMPLITUDE_GAIN = 4  # how much less an entry of the table of all amplitudes costs than another number
+_MOST_COUNTED_WIRES = 100  # a table of so many is far past any limit
+
+
+class _Work(NamedTuple):
+    """The torch calls of some part of a program, and the numbers that it writes and multiplies for each row."""
+
+    calls: int = 0
+    numbers: int = 0
+    products: int = 0
 
 
 class _State:
@@ -29,15 +43,21 @@ class _State:
 
     def __init__(self, sites: Tensor, last_start: int, first_end: int) -> None:
         self.sites = sites
-        self._reach = last_start, first_end
+        self._last_start = last_start
+        self._first_end = first_end
 
     @cached_property
     def environments(self) -> Environments:
-        return Environments.of(self.sites, *self._reach)
+        return Environments.by_sweeps(self.sites, self._last_start, self._first_end)
 
 
-class MpsProgram(Program):
-    """Its `Distribution` is the sites.
+# What is worked out once for a quantity. A `Constant` holds the sites to be sampled, or the matrices of the letters of
+# `Operators`. `None` is for what needs only the sites or their amplitudes.
+_Plan = SumOfWords | WordMeans | Constant | None
+
+
+class MpsProgram(Program[_State]):
+    """Builds the sites once, and computes each quantity from them. Its answer to `Distribution` is the sites.
 
     Attributes:
         line: What builds the sites, and knows the wire of each.
@@ -60,14 +80,14 @@ class MpsProgram(Program):
 
     def _wants_bits(self, quantity: Quantity) -> bool:
         """Whether it is about all the wires, so that a light cone would save nothing."""
-        return (
-            isinstance(quantity, Samples | Distribution | Probabilities) and len(quantity.wires) == self.circuit.n_wires
-        )
+        if not isinstance(quantity, Samples | Distribution | Probabilities):
+            return False
+        return len(quantity.wires) == self.circuit.n_wires
 
     def _on_sites(self, word: Word) -> dict[int, str]:
         return {self._site_of[wire]: letter for wire, letter in word}
 
-    def _plan(self, quantity: Quantity) -> SumOfWords | WordMeans | Constant | None:
+    def _plan(self, quantity: Quantity) -> _Plan:
         if isinstance(quantity, MeanSquare):
             return SumOfWords([self._on_sites(word) for word in quantity.words], len(self._site_of))
         if isinstance(quantity, Samples):
@@ -79,65 +99,107 @@ class MpsProgram(Program):
             return WordMeans(words)
         if isinstance(quantity, Distribution) or self._by_amplitudes(wanted):
             return None
-        self._spans.append(span(self._on_sites(tuple((wire, "Z") for wire in wanted.wires))))
+        measured = [self._site_of[wire] for wire in wanted.wires]
+        self._spans.append(span(dict.fromkeys(measured, "Z")))
         return Constant([LETTERS[letter] for letter in wanted.letters])
 
     def _by_amplitudes(self, operators: Operators) -> bool:
-        """Whether all the amplitudes are fewer numbers than an environment for each outcome, with its scratch."""
-        by_environments = 5 * self.line.bond**2 << len(operators.wires)
-        return operators.letters == "01" and (self.line.is_real or 1 << len(self._site_of) <= by_environments)
+        """Whether to get some wires' probabilities from all the amplitudes, and not from an environment for each."""
+        if operators.letters != "01":
+            return False
+        n_amplitudes = 2 ** len(self._site_of)
+        in_environments = _ENVIRONMENT_COPIES * self.line.bond**2 * 2 ** len(operators.wires)
+        return self.line.is_real or n_amplitudes <= in_environments
+
+    @cached_property
+    def _last_start(self) -> int:
+        """The last site whose left environment is needed."""
+        return max((sites[0] for sites in self._spans), default=0)
+
+    @cached_property
+    def _first_end(self) -> int:
+        """The first site whose right environment is needed."""
+        return min((sites[-1] for sites in self._spans), default=0)
+
+    def _environment_work(self) -> _Work:
+        """The sweeps from both ends, and the steps across the sites that the observables span."""
+        if not self._spans:
+            return _Work()
+        bond = self.line.bond
+        swept = self._last_start + len(self._site_of) - self._first_end
+        spanned = sum(len(sites) for sites in self._spans)
+        shared_steps = sum({len(sites) + 1 for sites in self._spans})  # spans of one length share their calls
+        return _Work(
+            calls=_STEP_CALLS * (swept + shared_steps),
+            numbers=spanned * bond**2,
+            products=_STEP_PRODUCTS * (swept + spanned) * bond**3,
+        )
+
+    def _quantity_work(self, quantity: Quantity, plan: _Plan) -> _Work:
+        """What a quantity takes beyond the sites and their environments."""
+        n = len(self._site_of)
+        bond = self.line.bond
+        if isinstance(plan, SumOfWords):
+            joined_bond = plan.bond * bond
+            return _Work(_STEP_CALLS * n, 2 * n * joined_bond**2, _STEP_PRODUCTS * n * joined_bond**3)
+        if isinstance(quantity, Samples | Distribution):
+            strings = quantity.shots if isinstance(quantity, Samples) else _USUAL_STRINGS
+            calls = n // 2  # few, since sites are merged and no gradient follows
+            products = _STEP_PRODUCTS * n * strings * bond**2
+            if not self.line.is_canonical:
+                calls += _QR_CALLS * n
+                products += _STEP_PRODUCTS * n * bond**3
+            return _Work(calls=calls, products=products)
+        wanted = self.as_means(quantity)
+        if not isinstance(wanted, Operators):
+            return _Work()
+        if plan is None:
+            amplitudes = len(wanted.letters) ** min(n, _MOST_COUNTED_WIRES)
+            return _Work(numbers=amplitudes // _AMPLITUDE_GAIN, products=amplitudes * bond)
+        outcomes = len(wanted.letters) ** min(len(wanted.wires), _MOST_COUNTED_WIRES)
+        environments = 2 * outcomes  # with those of the outcomes' beginnings
+        return _Work(numbers=outcomes * bond**2, products=_STEP_PRODUCTS * environments * bond**3)
 
     def estimate(self, workload: Workload) -> Estimate:
-        n, bond = len(self._site_of), self.line.bond
-        calls = self.line.calls
-        numbers, products = 2 * n * bond**2, 0  # for each row
-        steps = sum(map(len, self._spans))
-        if self._spans:
-            sweeps = max(own[0] for own in self._spans) + n - min(own[-1] for own in self._spans)
-            calls += _STEP_CALLS * (sweeps + sum({len(own) + 1 for own in self._spans}))
-            numbers += steps * bond**2
-            products += 4 * (sweeps + steps) * bond**3
-        for quantity, plan in zip(self.quantities, self._plans, strict=True):
-            if isinstance(plan, SumOfWords):
-                calls += _STEP_CALLS * n
-                numbers += 2 * n * (plan.bond * bond) ** 2
-                products += 4 * n * (plan.bond * bond) ** 3
-            elif isinstance(quantity, Samples | Distribution):
-                strings = quantity.shots if isinstance(quantity, Samples) else _USUAL_STRINGS
-                calls += n // 2 + (0 if self.line.is_canonical else 8 * n)
-                products += 4 * n * strings * bond**2 + (0 if self.line.is_canonical else 4 * n * bond**3)
-            elif isinstance(wanted := self.as_means(quantity), Operators):
-                outcomes = len(wanted.letters) ** min(n if plan is None else len(wanted.wires), 100)
-                numbers += outcomes // 4 if plan is None else outcomes * bond**2
-                products += outcomes * (bond if plan is None else 8 * bond**3)
-        reals = 1 if self.line.is_real else 2
-        row_seconds = reals * (
-            _NUMBER_SECONDS * min(numbers, 10**100) + reals * _PRODUCT_SECONDS * min(products, 10**100)
+        building = _Work(calls=self.line.calls, numbers=2 * len(self._site_of) * self.line.bond**2)
+        parts = [building, self._environment_work(), *map(self._quantity_work, self.quantities, self._plans)]
+        calls = sum(part.calls for part in parts)
+        numbers = sum(part.numbers for part in parts)
+        products = sum(part.products for part in parts)
+        reals = 1 if self.line.is_real else 2  # in a number. A multiplication takes the square of that
+        return Estimate(
+            seconds=CALL_SECONDS * calls,
+            row_seconds=reals * (_NUMBER_SECONDS * capped(numbers) + reals * _PRODUCT_SECONDS * capped(products)),
+            bytes=0,
+            row_bytes=_NUMBER_COPIES * reals * numbers * self.dtype.itemsize,
         )
-        return Estimate(CALL_SECONDS * calls, row_seconds, 0, _SITE_COPIES // 2 * reals * numbers * self.dtype.itemsize)
 
     def prepare(self, parameters: Parameters) -> _State:
-        last_start = max((own[0] for own in self._spans), default=0)
-        first_end = min((own[-1] for own in self._spans), default=0)
-        return _State(self.line.sites(parameters), last_start, first_end)
+        return _State(self.line.sites(parameters), self._last_start, self._first_end)
 
     def means(self, state: _State, index: int) -> Tensor:
-        plan, wanted = self._plans[index], self.as_means(self.quantities[index])
+        plan = self._plans[index]
         if isinstance(plan, WordMeans):
             return plan(state.environments)
+        wanted = self.as_means(self.quantities[index])
         assert isinstance(wanted, Operators)
-        sites = [self._site_of[wire] for wire in wanted.wires]
+        measured = [self._site_of[wire] for wire in wanted.wires]
         if isinstance(plan, Constant):
-            means = observables.operator_means(state.environments, sites, plan.like(state.sites))
+            means = observables.operator_means(state.environments, measured, plan.like(state.sites))
         else:
             means = bits.probs(state.sites).view(-1, *[2] * len(self._site_of))
-            if others := [1 + site for site in self._site_of.values() if site not in sites]:
-                means = means.sum(others)
-        from_left_to_right = means.reshape(-1, *[len(wanted.letters)] * len(sites))
-        return from_left_to_right.permute(0, *(1 + np.argsort(np.argsort(sites))).tolist()).flatten(1)
+            other_axes = [1 + site for site in self._site_of.values() if site not in measured]
+            if other_axes:
+                means = means.sum(other_axes)
+        # The axes are in the order of the line, and are wanted in that of the wires.
+        along_line = means.reshape(-1, *[len(wanted.letters)] * len(measured))
+        in_line_order = sorted(measured)
+        axes = [1 + in_line_order.index(site) for site in measured]
+        return along_line.permute(0, *axes).flatten(1)
 
     def answer(self, state: _State, index: int, parameters: Parameters) -> Tensor:
-        quantity, plan = self.quantities[index], self._plans[index]
+        quantity = self.quantities[index]
+        plan = self._plans[index]
         if isinstance(quantity, Distribution):
             return state.sites
         if isinstance(quantity, MeanSquare) and isinstance(plan, SumOfWords):
