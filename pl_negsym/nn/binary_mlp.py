@@ -13,11 +13,21 @@ from pl_negsym.nn.likelihoods import LogLikelihood
 
 
 class Sign(nn.Module):
-    """-1 below zero and +1 elsewhere. Its gradient is that of clipping to [-1, 1], so that earlier layers can learn."""
+    """An activation that gives -1 below zero and +1 elsewhere.
+
+    Its gradient is that of clipping to [-1, 1] (the straight-through estimator), so that earlier layers can learn.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
+        """The sign of each entry.
+
+        Args:
+            x: A tensor of any shape.
+        """
         clipped = nn.functional.hardtanh(x)
-        return torch.where(x < 0, -1, 1).to(x) + (clipped - clipped.detach())
+        signs = torch.where(x < 0, -1, 1).to(x)
+        zero_with_gradient = clipped - clipped.detach()
+        return signs + zero_with_gradient
 
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU, "sign": Sign}
@@ -53,44 +63,57 @@ class BinaryMLP(BinaryNetwork):
         sigma: float | None = None,
     ) -> None:
         sizes = [check_count("Each of sizes", size, 1) for size in sizes]
-        count = len(sizes) - 1
-        binary = list(range(count)) if binary is None else list(binary)
-        if not binary or not all(-count <= index < count for index in binary):
-            raise ValueError(f"binary must index some of the {count} layers between sizes {sizes}, but it is {binary}.")
+        binary_layers = _binary_layers(binary, sizes)
         if activation not in _ACTIVATIONS:
             raise ValueError(f"activation must be one of {list(_ACTIVATIONS)}, not {activation!r}.")
         if affine is None:
             affine = scale is None
-        chosen = sorted({index % count for index in binary})
-        layers: list[nn.Module] = []
-        for index, (before, after) in enumerate(pairwise(sizes)):
-            layers += [nn.Linear(before, after, bias=affine or index not in chosen), _ACTIVATIONS[activation]()]
-        module = nn.Sequential(*layers[:-1])
-        names = [str(2 * index) for index in chosen]
-        super().__init__(module, names, scale=scale, learn_scale=affine, likelihood=likelihood, sigma=sigma)
+
+        module = nn.Sequential()
+        binary_names = []
+        for index, (n_in, n_out) in enumerate(pairwise(sizes)):
+            if index > 0:
+                module.append(_ACTIVATIONS[activation]())
+            is_binary = index in binary_layers
+            if is_binary:
+                binary_names.append(str(len(module)))  # a `Sequential` names its layers by their positions
+            module.append(nn.Linear(n_in, n_out, bias=affine or not is_binary))
+        super().__init__(module, binary_names, scale=scale, learn_scale=affine, likelihood=likelihood, sigma=sigma)
         self.sizes = sizes
-        self._arguments = {"sizes": sizes, "binary": chosen, "activation": activation, "scale": scale}
+        self._arguments = {"sizes": sizes, "binary": binary_layers, "activation": activation, "scale": scale}
 
     def features(self, x: Tensor, has_tasks: bool) -> Features:
-        if x.ndim < 2 + has_tasks or x.shape[-1] != self.sizes[0]:
+        """As for `BinaryNetwork`, after a check of the shape of `x`."""
+        leading_axes = ["tasks", "examples"] if has_tasks else ["examples"]
+        if x.ndim <= len(leading_axes) or x.shape[-1] != self.sizes[0]:
             raise ValueError(
-                f"x must have shape ({'tasks, ' * has_tasks}examples, {self.sizes[0]}), but it has {tuple(x.shape)}. "
+                f"x must have shape ({', '.join(leading_axes)}, {self.sizes[0]}), but it has {tuple(x.shape)}. "
                 "For one example, pass x[None]."
             )
         return super().features(x, has_tasks)
 
     def become_as_in_version_1(self) -> None:
-        """Become the network of `affine=False`."""
+        """Become the network of `affine=False`, which is the one that a file of format version 1 holds."""
         super().become_as_in_version_1()
         for name in self.shapes:
-            self.module.get_submodule(name.removesuffix(".weight")).bias = None  # type: ignore[assignment]
+            layer = self.module.get_submodule(name.removesuffix(".weight"))
+            layer.register_parameter("bias", None)
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""
-        shared = super().architecture()
+        settings = super().architecture()
         return {
             **self._arguments,
-            "affine": shared["learn_scale"],
+            "affine": settings["learn_scale"],
             "likelihood": self.likelihood,
-            "sigma": shared["sigma"],
+            "sigma": settings["sigma"],
         }
+
+
+def _binary_layers(binary: Sequence[int] | None, sizes: list[int]) -> list[int]:
+    """The argument `binary` of `BinaryMLP` as sorted, distinct indices that count from the first layer."""
+    n_layers = len(sizes) - 1
+    binary = list(range(n_layers) if binary is None else binary)
+    if not binary or not all(-n_layers <= index < n_layers for index in binary):
+        raise ValueError(f"binary must index some of the {n_layers} layers between sizes {sizes}, but it is {binary}.")
+    return sorted({index % n_layers for index in binary})

@@ -5,19 +5,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from pl_negsym.nn.backend_settings import BackendLike, DiffMethod, NoiseLike
 from pl_negsym.nn.qnn import QNN
 from pl_negsym.randomness import current_generator
 
-_INITIAL_SCALE = 0.3  # of a QNN's own angles
+_INITIAL_SCALE = 0.3  # the circuits start with angles of this share of a lone QNN's. A rough value
 
 
 class Ensemble(nn.Module):
-    """logits = W f(x) + b, where f is the readouts of `n_circuits` independent circuits.
+    """Many independent QNN circuits whose readouts a classical linear layer, the head, combines into logits.
+
+        logits = W f(x) + b,  where f(x) holds the readout of each circuit
 
     Args:
-        in_features: The number of bits or grey values in a row.
+        in_features: The number of inputs in a row. Each is a bit, or a grey value in [0, 1].
         out_features: The number of logits.
         n_circuits: The number of circuits.
         layers: Each circuit's layers, as for `QNN`.
@@ -28,8 +32,8 @@ class Ensemble(nn.Module):
         noise: As for `QNN`.
 
     Attributes:
-        circuits: The `QNN`.
-        head: The `nn.Linear`.
+        circuits: A `QNN` with one output for each circuit.
+        head: The `nn.Linear` that holds W and b.
 
     Examples:
         >>> model = Ensemble(784, 10, n_circuits=64, symmetric=True)
@@ -46,10 +50,10 @@ class Ensemble(nn.Module):
         layers: str | Sequence[str] = "ZZ",
         *,
         symmetric: bool = False,
-        backend: Any = None,
+        backend: BackendLike = None,
         shots: int | None = None,
-        diff_method: str | None = "best",
-        noise: Any = None,
+        diff_method: DiffMethod = "best",
+        noise: NoiseLike = None,
     ) -> None:
         super().__init__()
         self.in_features = in_features
@@ -67,16 +71,26 @@ class Ensemble(nn.Module):
             raise ValueError(f"layers must include ZZ, or the circuits ignore their input, but it is {layers!r}.")
         # `nn.Linear` would draw its weights from torch's global generator, whatever the seed.
         self.head = nn.utils.skip_init(nn.Linear, n_circuits, out_features, device=self.circuits.weights.device)
-        generator = current_generator(self.circuits.weights.device)
-        with torch.no_grad():
-            for parameter in self.head.parameters():
-                parameter.uniform_(-(n_circuits**-0.5), n_circuits**-0.5, generator=generator)
-            self.circuits.weights.mul_(_INITIAL_SCALE)
-            if self.circuits.bias is not None:  # at zero, every circuit would start out blind to negation
-                self.circuits.bias.uniform_(-math.pi, math.pi, generator=generator)
+        self._initialise()
 
-    def forward(self, x: Any) -> Tensor:
-        """Bits, or grey values in [0, 1]: (..., in_features) -> (..., out_features)."""
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        """Draw the head's weights, and adapt the circuits' first weights to working together."""
+        generator = current_generator(self.circuits.weights.device)
+        bound = self.head.in_features**-0.5  # as in `nn.Linear`
+        self.head.weight.uniform_(-bound, bound, generator=generator)
+        self.head.bias.uniform_(-bound, bound, generator=generator)
+
+        self.circuits.weights.mul_(_INITIAL_SCALE)
+        if self.circuits.bias is not None:  # at zero, every circuit would start out blind to negation
+            self.circuits.bias.uniform_(-math.pi, math.pi, generator=generator)
+
+    def forward(self, x: ArrayLike) -> Tensor:
+        """The logits (..., out_features).
+
+        Args:
+            x: Bits, or grey values in [0, 1]: (..., in_features).
+        """
         return self.head(self.circuits(x))
 
     def architecture(self) -> dict[str, Any]:

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pl_negsym.engines import tables
 from pl_negsym.nn.binary import BinaryNetwork
 from pl_negsym.tensors import as_real_tensor
+
+_BITS_IN_BYTE = 8
 
 
 class PackedNetwork(nn.Module):
@@ -19,8 +22,8 @@ class PackedNetwork(nn.Module):
     `to_module`.
 
     Args:
-        network: The `BinaryNetwork`.
-        bits: (n_weights,). By default all 0.
+        network: The network whose binary weights the bits set.
+        bits: One bit for each binary weight: (n_weights,). By default all are 0.
 
     Attributes:
         packed: Bytes (ceil(n_weights / 8),), as `numpy.packbits` gives them: the first weight is the highest bit.
@@ -28,25 +31,32 @@ class PackedNetwork(nn.Module):
 
     packed: Tensor
 
-    def __init__(self, network: BinaryNetwork, bits: Any = None) -> None:
+    def __init__(self, network: BinaryNetwork, bits: ArrayLike | None = None) -> None:
         super().__init__()
         self.network = network
-        packed = np.zeros(math.ceil(network.n_weights / 8), np.uint8)
-        if bits is not None:
+        if bits is None:
+            packed = np.zeros(math.ceil(network.n_weights / _BITS_IN_BYTE), np.uint8)
+        else:
             packed = np.packbits(network.one_string(bits).bool().cpu().numpy())
         self.register_buffer("packed", torch.from_numpy(packed).to(network.like.device))
         self.eval()
 
     @property
     def bits(self) -> Tensor:
-        """(n_weights,)."""
-        return tables.to_bits(self.packed, 8).flatten()[: self.network.n_weights]
+        """The bit of each binary weight, unpacked: (n_weights,)."""
+        return tables.to_bits(self.packed, _BITS_IN_BYTE).flatten()[: self.network.n_weights]
 
-    def forward(self, x: Any) -> Tensor:
-        return self.network(self.bits[None], as_real_tensor(x))[0]
+    def forward(self, x: ArrayLike) -> Tensor:
+        """The network's outputs (N, outputs).
+
+        Args:
+            x: Examples (N, ...).
+        """
+        batch_of_one_string = self.bits[None]
+        return self.network(batch_of_one_string, as_real_tensor(x))[0]
 
     def to_module(self) -> nn.Module:
-        """The same function as a plain module."""
+        """The same function as a plain module, whose weights are unpacked once and for all."""
         return self.network.to_module(self.bits)
 
     def architecture(self) -> dict[str, Any]:

@@ -1,99 +1,45 @@
-"""Any PennyLane circuit as a torch module."""
+"""Any PennyLane circuit as a torch module.
+
+`QuantumModule` is also the base of `QNN` and `BornMachine`. It gives them their backend, their cost and their export.
+"""
 
 import copy
-import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self, TypeVar
 
-import cloudpickle
 import pennylane as qp
 import torch
+from numpy.typing import ArrayLike
+from pennylane.typing import TensorLike
 from torch import Tensor, nn
 
 from pl_negsym.engines.limits import by_rows, is_constant
 from pl_negsym.hardware.executable import import_qiskit
 from pl_negsym.hardware.jobs import Pub
 from pl_negsym.hardware.usage import Usage, total
+from pl_negsym.nn.backend_settings import (
+    BackendLike,
+    DiffMethod,
+    NoiseLike,
+    WiresLike,
+    backend_for_function,
+    backend_for_qnode,
+)
+from pl_negsym.nn.user_circuit import InitMethod, UserCircuit, WeightShapes, initial_weights
 from pl_negsym.plugin import qasm
 from pl_negsym.plugin.backend import Backend
 from pl_negsym.plugin.counting import CountedJobs, stand_in_for
-from pl_negsym.plugin.options import KEEP, Keep, qnode_options, total_shots, without_gradient_options
+from pl_negsym.plugin.options import KEEP, Keep
 from pl_negsym.plugin.results import result_dtype
-from pl_negsym.plugin.simulators import pickled, state_bytes
-from pl_negsym.randomness import current_generator, seeded
+from pl_negsym.plugin.simulators import state_bytes
+from pl_negsym.randomness import seeded
 from pl_negsym.tensors import as_real_tensor, check_values, eager
 
 _Module = TypeVar("_Module", bound=nn.Module)
+_Result = TypeVar("_Result")
 
-Initialiser = Callable[[Tensor], Tensor] | Tensor
-
-
-def _check_finite(x: Tensor) -> None:
-    if not math.isfinite(x.sum()) and not x.isfinite().all():  # the sum is faster, but it can overflow
-        raise ValueError("x holds NaN or infinity. Fill in or drop those rows.")
-
-
-def _first_value(name: str, shape: Sequence[int], initialiser: Initialiser | None, empty: Tensor) -> Tensor:
-    """A weight's first value, with the dtype and device of `empty`."""
-    value = empty.new_empty(tuple(shape))
-    if initialiser is None:
-        return 2 * math.pi * value.uniform_(generator=current_generator(value.device))
-    given = initialiser if isinstance(initialiser, Tensor) else initialiser(value)
-    if not isinstance(given, Tensor) or given.shape != value.shape:
-        raise ValueError(f"init_method must give {name} a tensor of shape {tuple(shape)}, but it gives {given!r:.80}.")
-    return value.copy_(given.detach())
-
-
-def _takes_no_batch(error: ValueError) -> bool:
-    """Whether this is how `qp.BasisEmbedding` and `qp.BasisState` refuse a batch."""
-    return str(error).startswith("State must be one-dimensional")
-
-
-class _UserCircuit:
-    """A user's function, and the transforms of the QNode that it came from. Lambdas pickle too."""
-
-    def __init__(self, function: Callable[..., Any], transforms: Sequence[Any]) -> None:
-        self.function, self.transforms = function, transforms
-
-    @property
-    def parameter_names(self) -> list[str]:
-        return list(inspect.signature(self.function).parameters)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
-
-    def __getstate__(self) -> bytes:
-        return pickled(self.__dict__)
-
-    def __setstate__(self, state: bytes) -> None:
-        self.__dict__.update(cloudpickle.loads(state))
-
-
-def _backend_for(qnode: Any, device: Any, wires: Any, shots: int | None, diff_method: Any, noise: Any) -> Backend:
-    """The backend that a module's arguments ask for. A QNode's settings stand in for those that were not given."""
-    if isinstance(wires, Integral):
-        wires = range(int(wires))
-    if qnode is None:
-        return Backend(
-            device, wires, KEEP if shots is None else shots, "best" if diff_method is KEEP else diff_method, noise
-        )
-    options = qnode_options(qnode)
-    if diff_method is KEEP:
-        diff_method = qnode.diff_method
-    elif diff_method != qnode.diff_method:
-        options = without_gradient_options(options)
-    if shots is None:
-        shots = total_shots(qnode.shots)
-    return Backend(
-        qnode.device if device is None else device,
-        qnode.device.wires if wires is None else wires,
-        KEEP if shots is None and device is not None else shots,
-        diff_method,
-        noise,
-        options,
-    )
+_STATES_WITHOUT_GRADIENT = 3  # a rough count of the states that a simulator holds for a row while it applies a gate
 
 
 class QuantumModule(nn.Module):
@@ -116,8 +62,8 @@ class QuantumModule(nn.Module):
         shots: Shots for each circuit; `None` is exact.
         diff_method: As for `qp.QNode`.
         noise: A `Noise` or a `qp.NoiseModel`.
-        device: As in torch.
-        dtype: As in torch.
+        device: The torch device of the weights.
+        dtype: The dtype of the weights: `torch.float32` or `torch.float64`.
 
     Examples:
         >>> def circuit(x, angles):
@@ -130,16 +76,16 @@ class QuantumModule(nn.Module):
 
     def __init__(
         self,
-        circuit: Any,
-        weight_shapes: Mapping[str, int | Sequence[int] | Tensor],
-        init_method: Callable[[Tensor], Tensor] | Mapping[str, Initialiser] | None = None,
+        circuit: Callable[..., object] | qp.QNode | None,
+        weight_shapes: WeightShapes,
+        init_method: InitMethod = None,
         *,
-        wires: int | Sequence[Hashable] | None = None,
+        wires: WiresLike = None,
         broadcast: bool = False,
-        backend: Any = None,
+        backend: BackendLike = None,
         shots: int | None = None,
-        diff_method: Any = KEEP,
-        noise: Any = None,
+        diff_method: DiffMethod | Keep = KEEP,
+        noise: NoiseLike = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -147,48 +93,154 @@ class QuantumModule(nn.Module):
         dtype = dtype or torch.get_default_dtype()
         if dtype not in (torch.float32, torch.float64):
             raise TypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}.")
-        qnode = circuit if isinstance(circuit, qp.QNode) else None
-        if qnode is not None:
-            self._user: _UserCircuit | None = _UserCircuit(qnode.func, list(qnode.compile_pipeline))
-        else:
-            self._user = None if circuit is None else _UserCircuit(circuit, [])
+        self._user = None if circuit is None else UserCircuit(circuit)
         self.broadcast = broadcast
         self.weight_names = tuple(weight_shapes)
-        self._use(_backend_for(qnode, backend, wires, shots, diff_method, noise))
-        self._add_weights(weight_shapes, init_method, torch.empty(0, device=device, dtype=dtype))
 
-    def _add_weights(self, shapes: Mapping[str, Any], init_method: Any, empty: Tensor) -> None:
-        if isinstance(init_method, Mapping) and init_method.keys() != shapes.keys():
-            raise ValueError(f"init_method must name the weights {list(shapes)}, but it names {list(init_method)}.")
-        follows_torch_layer = bool(shapes) and self._user is not None and "inputs" in self._user.parameter_names
-        for name, shape in shapes.items():
-            initialiser = init_method[name] if isinstance(init_method, Mapping) else init_method
-            if isinstance(shape, Tensor):
-                if initialiser is not None:
-                    raise ValueError(f"{name} has both a first value and an init_method. Give its shape instead.")
-                initialiser, shape = shape, shape.shape
-            elif isinstance(shape, Integral):
-                shape = () if shape == 1 and follows_torch_layer else (shape,)
-            self.register_parameter(name, nn.Parameter(_first_value(name, shape, initialiser, empty)))
+        if isinstance(circuit, qp.QNode):
+            self._use(backend_for_qnode(circuit, backend, wires, shots, diff_method, noise))
+        else:
+            self._use(backend_for_function(backend, wires, shots, diff_method, noise))
 
-    def _has_layers(self) -> bool:
-        """Whether `circuit` is one of our templates, which have layers and an engine of their own."""
+        prototype = torch.empty(0, device=device, dtype=dtype)
+        for name, value in initial_weights(self._user, weight_shapes, init_method, prototype).items():
+            self.register_parameter(name, nn.Parameter(value))
+
+    # The circuit
+
+    def circuit(self, *args: Any, **kwargs: Any) -> object:
+        """Apply the gates and return the measurements, as a quantum function does inside a QNode.
+
+        Args:
+            *args: The arguments of the function that the module was given.
+            **kwargs: Its keyword arguments.
+        """
+        if self._user is None:
+            raise NotImplementedError("Pass a circuit to QuantumModule, or override this method.")
+        return self._user.function(*args, **kwargs)
+
+    @property
+    def qnode(self) -> qp.QNode:
+        """`circuit` as a QNode on this module's backend, for `qp.draw`, `qp.specs` and transforms."""
+        return self.backend.qnode(self.circuit, self._transforms())
+
+    def call_circuit(self, function: Callable[..., _Result], x: TensorLike, weights: Mapping[str, object]) -> _Result:
+        """Call a function that has the signature of `circuit`, with the input in the place where `circuit` takes it.
+
+        Args:
+            function: `circuit` itself, or a function that wraps it.
+            x: The input. It goes to the first argument that is no weight.
+            weights: The weights, by name.
+        """
+        names = self._user.parameter_names if self._user else []
+        if names and names[0] in weights:
+            input_name = next(name for name in names if name not in weights)
+            return function(**{input_name: x}, **weights)
+        return function(x, **weights)
+
+    def _transforms(self) -> Sequence[qp.transforms.core.BoundTransform]:
+        return self._user.transforms if self._user else ()
+
+    def _is_template(self) -> bool:
+        """Whether `circuit` is one of this package's templates, which have layers and an engine of their own."""
         return False
 
-    def _use(self, backend: Backend) -> None:
-        """Adopt a backend. Subclasses extend this to refuse one that they cannot run on."""
-        if not self._has_layers() and backend.plain_noise.places.after_layer:
-            raise ValueError("Noise with per='layer' needs layers, and this circuit names none. Use per='gate'.")
-        self.backend = backend
+    # Running it
+
+    @eager
+    def forward(self, x: ArrayLike) -> Tensor:
+        """Run the circuit on each row of `x`.
+
+        Args:
+            x: The inputs (..., features).
+
+        Returns:
+            All the measurements, flattened and joined: (..., results). A state stays complex.
+        """
+        x = self._checked_input(x)
+
+        def circuit(rows: Tensor, *weights: Tensor) -> object:
+            named_weights = dict(zip(self.weight_names, weights, strict=True))
+            return self.call_circuit(self.circuit, rows, named_weights)
+
+        weights = [getattr(self, name) for name in self.weight_names]
+        try:
+            results = self.run_rows(circuit, x.reshape(-1, x.shape[-1]), *weights)
+        except IndexError as error:
+            if not self.broadcast:
+                error.add_note("The circuit gets one row at a time. If it expects a batch, pass broadcast=True.")
+            raise
+        results = results.reshape(*x.shape[:-1], results.shape[-1])
+        return results.to(result_dtype(results, x.dtype))
+
+    def _checked_input(self, x: ArrayLike) -> Tensor:
+        """`x` as a finite tensor with the weights' dtype and device."""
+        prototype = getattr(self, self.weight_names[0]) if self.weight_names else torch.empty(0)
+        x = as_real_tensor(x).to(prototype)
+        if x.ndim == 0:
+            raise ValueError("x must have shape (..., features), but it is a scalar.")
+        check_values(x, _check_finite)
+        return x
+
+    def run_rows(self, circuit: Callable[..., object], x: Tensor, *weights: Tensor) -> Tensor:
+        """Run a quantum function on this module's backend, for each row of `x`.
+
+        Args:
+            circuit: A function `circuit(x, *weights)` that applies gates and returns measurements.
+            x: The inputs (rows, features).
+            *weights: The further arguments of `circuit`, which all the rows share.
+
+        Returns:
+            The measurements, flattened and joined: (rows, results).
+        """
+        backend = self.backend
+        if len(x) == 0:  # one row of zeros shows the shape of the results, which is no reason to send a job
+            local = self.with_backend(CountedJobs(backend).backend.device) if backend.is_remote else self
+            return local.run_rows(circuit, x.new_zeros(1, x.shape[1]), *weights)[:0]
+
+        # Where our engines take a batch whole, finding the repeated rows would cost more than it saves.
+        is_one_fast_batch = backend.direct and self.broadcast
+        if backend.shots or is_one_fast_batch or not is_constant(x):
+            return self._run_in_pieces(circuit, x, weights)
+        distinct_rows, index_of_row = x.detach().unique(dim=0, return_inverse=True)
+        return self._run_in_pieces(circuit, distinct_rows, weights)[index_of_row]
+
+    def _run_in_pieces(self, circuit: Callable[..., object], x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        """Split a batch that would fill the memory of another simulator, which keeps a state for each row and gate."""
+        backend = self.backend
+        keeps_states = backend.backprop and self.broadcast and not backend.is_ours
+        if not keeps_states:
+            return self._run_batch(circuit, x, weights)
+
+        n_wires = len(backend.wires or ()) or x.shape[1]
+        if torch.is_grad_enabled():  # count a gate for each wire's input, and one for each weight
+            n_states = n_wires + sum(weight.numel() for weight in weights)
+        else:
+            n_states = _STATES_WITHOUT_GRADIENT
+        row_bytes = n_states * state_bytes(backend.name, n_wires)
+        return by_rows(lambda rows: self._run_batch(circuit, rows, weights), x, row_bytes, costly=True)
+
+    def _run_batch(self, circuit: Callable[..., object], x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        """Give the circuit all the rows at once if it can take them, and otherwise one at a time."""
+        transforms = self._transforms()
+        if self.broadcast:
+            try:
+                return self.backend.run(circuit, x, *weights, rows=len(x), transforms=transforms)
+            except ValueError as error:
+                if not _is_refusal_of_batch(error):
+                    raise
+        return self.backend.run_each(circuit, x, *weights, transforms=transforms)
+
+    # Where it runs
 
     @property
     def shots(self) -> int | None:
-        """Shots for each circuit. `with_backend` changes them."""
+        """The shots for each circuit, or `None` if results are exact. `with_backend` changes them."""
         return self.backend.shots
 
     @property
-    def noise(self) -> Any:
-        """The noise. `with_backend` changes it."""
+    def noise(self) -> NoiseLike:
+        """The noise that is added to the circuit. `with_backend` changes it."""
         return self.backend.noise
 
     @property
@@ -196,136 +248,85 @@ class QuantumModule(nn.Module):
         """The wires of `circuit`, if they are known."""
         return self.backend.wires
 
-    def circuit(self, *args: Any, **kwargs: Any) -> Any:
-        """Apply the gates and return the measurements."""
-        if self._user is None:
-            raise NotImplementedError("Pass a circuit to QuantumModule, or override this method.")
-        return self._user.function(*args, **kwargs)
-
-    @property
-    def qnode(self) -> Any:
-        """`circuit` as a QNode on this module's backend, for `qp.draw`, `qp.specs` and transforms."""
-        return self.backend.qnode(self.circuit, self._user.transforms if self._user else ())
-
     def with_backend(
         self,
-        backend: Any,
+        backend: "BackendLike | Keep",
         *,
         shots: int | Keep | None = KEEP,
-        diff_method: Any = KEEP,
-        noise: Any = KEEP,
-        **options: Any,
+        diff_method: DiffMethod | Keep = KEEP,
+        noise: NoiseLike | Keep = KEEP,
+        **options: object,
     ) -> Self:
         """A module that shares these weights and runs elsewhere. This one stays as it is.
 
-        It keeps the settings that you leave out, and `None` removes one. `options` are further arguments of
-        `qp.QNode`, such as `gradient_kwargs`. Those that belong to one `diff_method` go when you name another.
+        It keeps the settings that you leave out, and `None` removes one.
+
+        Args:
+            backend: A PennyLane device or its name, or a Qiskit backend. `None` is `"negsym.qubit"`.
+            shots: Shots for each circuit; `None` is exact.
+            diff_method: As for `qp.QNode`.
+            noise: A `Noise` or a `qp.NoiseModel`.
+            **options: Further arguments of `qp.QNode`, such as `gradient_kwargs`. Those that belong to one
+                `diff_method` are dropped when you name another.
         """
         twin = copy.copy(self)
+        # torch keeps hooks, buffers and submodules in dicts and sets. Only the dict of parameters stays shared.
         for name, value in vars(self).items():
             if isinstance(value, dict | set) and name != "_parameters":
                 vars(twin)[name] = copy.copy(value)
         twin._use(self.backend.replace(backend, shots=shots, diff_method=diff_method, noise=noise, **options))
         return twin
 
-    def run_rows(self, circuit: Callable[..., Any], x: Tensor, *weights: Tensor) -> Tensor:
-        """`circuit(x, *weights)` on the backend for rows x (rows, features), as (rows, results)."""
-        backend, count = self.backend, len(x)
-        if not count:  # only the shape is wanted, which is not worth a job
-            unbilled = self.with_backend(CountedJobs(backend).backend.device) if backend.is_remote else self
-            return unbilled.run_rows(circuit, x.new_zeros(1, x.shape[1]), *weights)[:0]
-        inverse = None
-        # Where our engines take a batch whole, finding the repeated rows would cost more than it saves.
-        if not backend.shots and not (backend.direct and self.broadcast) and is_constant(x):
-            x, inverse = x.detach().unique(dim=0, return_inverse=True)
-        transforms = self._user.transforms if self._user else ()
+    def _use(self, backend: Backend) -> None:
+        """Adopt a backend. Subclasses extend this to refuse one that they cannot run on."""
+        if not self._is_template() and backend.plain_noise.places.after_layer:
+            raise ValueError("Noise with per='layer' needs layers, and this circuit names none. Use per='gate'.")
+        self.backend = backend
 
-        def piece(x: Tensor) -> Tensor:
-            if self.broadcast:
-                try:
-                    return backend.run(circuit, x, *weights, rows=len(x), transforms=transforms)
-                except ValueError as error:
-                    if not _takes_no_batch(error):
-                        raise
-            return backend.run_each(circuit, x, *weights, transforms=transforms)
+    # Cost and export
 
-        # Other simulators keep a state for each row and gate.
-        if backend.backprop and self.broadcast and not backend.is_ours:
-            n_wires = len(backend.wires or ()) or x.shape[1]
-            states = n_wires + sum(weight.numel() for weight in weights) if torch.is_grad_enabled() else 3
-            result = by_rows(piece, x, states * state_bytes(backend.name, n_wires), costly=True)
-        else:
-            result = piece(x)
-        return result if inverse is None else result[inverse]
-
-    def _input(self, x: Any) -> Tensor:
-        """`x` with the weights' dtype and device."""
-        x = as_real_tensor(x).to(getattr(self, self.weight_names[0]) if self.weight_names else torch.empty(0))
-        if not x.ndim:
-            raise ValueError("x must have shape (..., features), but it is a scalar.")
-        check_values(x, _check_finite)
-        return x
-
-    def call_circuit(self, function: Callable[..., Any], x: Any, weights: Mapping[str, Any]) -> Any:
-        """`function`, which has the signature of `circuit`, on an input and weights."""
-        names = self._user.parameter_names if self._user else []
-        if names and names[0] in weights:
-            return function(**{next(name for name in names if name not in weights): x}, **weights)
-        return function(x, **weights)
-
-    @eager
-    def forward(self, x: Any) -> Tensor:
-        """(..., features) -> (..., results): all measurements, flattened and joined. A state stays complex."""
-        x = self._input(x)
-
-        def circuit(x: Tensor, *weights: Tensor) -> Any:
-            return self.call_circuit(self.circuit, x, dict(zip(self.weight_names, weights, strict=True)))
-
-        weights = [getattr(self, name) for name in self.weight_names]
-        try:
-            result = self.run_rows(circuit, x.reshape(-1, x.shape[-1]), *weights)
-        except IndexError as error:
-            if not self.broadcast:
-                error.add_note("The circuit gets one row at a time. If it expects a batch, pass broadcast=True.")
-            raise
-        return result.reshape(*x.shape[:-1], result.shape[-1]).to(result_dtype(result, x.dtype))
-
-    def _sent_for(self, *inputs: Any) -> Tensor:
-        """The call that `cost` and `to_qiskit` are about."""
-        return self(*inputs)
-
-    def cost(self, *inputs: Any, gradient: bool = False) -> Usage:
-        """What `self(*inputs)`, and with `gradient` its backward pass, would send to the device. Nothing is sent.
+    def cost(self, *inputs: ArrayLike, gradient: bool = False) -> Usage:
+        """Count the circuits, shots and jobs that a call would send to the device. Nothing is sent.
 
         For a whole model or training step, use `count_circuits`.
+
+        Args:
+            *inputs: The arguments of the call, as in `module(*inputs)`.
+            gradient: Count the backward pass too.
         """
 
         @torch.inference_mode(False)
         def step(twin: Self) -> None:
-            # Copies, so that no gradient reaches the layers that made the input.
-            own = [x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs]
+            leaves = [_as_leaf(x) for x in inputs]
             with torch.set_grad_enabled(gradient):
-                output = twin._sent_for(*own)
+                output = twin._call_device(*leaves)
                 if gradient:
                     output.sum().backward()
 
         return count_circuits(self, step)
 
-    def to_qiskit(self, *inputs: Any) -> list[Pub]:
-        """What `self(*inputs)` would send to a Qiskit backend: compiled, parametrised circuits with their values.
+    def to_qiskit(self, *inputs: ArrayLike) -> list[Pub]:
+        """What a call would send to a Qiskit backend: compiled, parametrised circuits with their values.
 
         On a Qiskit backend they are in its own gates, and ready for its `SamplerV2`. On any other, they are for no
         device in particular. Most models give one circuit. Bit k holds the k-th of the wires that it measures.
+
+        Args:
+            *inputs: The arguments of the call, as in `module(*inputs)`.
         """
         stand_in = CountedJobs(self.backend)
         twin = copy.copy(self)
         twin._use(stand_in.backend)
         with torch.no_grad():
-            twin._sent_for(*inputs)
+            twin._call_device(*inputs)
         return stand_in.pubs
 
-    def to_qasm3(self, *inputs: Any) -> str:
-        """The circuit of `to_qiskit` as OpenQASM 3, with an `input` for each parameter. A `QNN` needs no `x` for it."""
+    def to_qasm3(self, *inputs: ArrayLike) -> str:
+        """The circuit of `to_qiskit` as OpenQASM 3, with an `input` for each parameter.
+
+        Args:
+            *inputs: As for `to_qiskit`. A `QNN` needs none.
+        """
         pub, *others = self.to_qiskit(*inputs)
         if others:
             raise ValueError(
@@ -334,43 +335,80 @@ class QuantumModule(nn.Module):
             )
         return import_qiskit("qiskit.qasm3").dumps(pub.circuit)
 
-    def _export(self, call: Callable[[Any], Any]) -> str:
-        """`call(circuit)` as OpenQASM, where `circuit` has the user's transforms but no noise."""
-        quiet = copy.copy(self)
-        quiet._use(Backend(None, self.wires, self.shots))
-        return qasm.to_qasm(lambda: call(qp.workflow.construct_tape(quiet.qnode, level="user")), self.wires)
-
     def to_qasm(self, *args: Any, **kwargs: Any) -> str:
-        """`circuit(*args, **kwargs)` with the module's weights and without noise, as OpenQASM 2.
+        """The circuit with the module's weights and without noise, as OpenQASM 2.
 
         Qubit k is wire k, or the k-th of the module's `wires`. Each is turned to the basis in which it is
         measured, then read into bit k.
+
+        Args:
+            *args: The arguments of `circuit` that are no weights. Usually that is one row `x`.
+            **kwargs: Its keyword arguments. One with the name of a weight takes that weight's place.
         """
         weights = {name: getattr(self, name) for name in self.weight_names} | kwargs
         if len(args) == 1 and self.weight_names:
-            return self._export(lambda circuit: self.call_circuit(circuit, self._input(args[0]), weights))
-        return self._export(lambda circuit: circuit(*args, **weights))
+            return self._as_qasm(lambda make_tape: self.call_circuit(make_tape, self._checked_input(args[0]), weights))
+        return self._as_qasm(lambda make_tape: make_tape(*args, **weights))
+
+    def _call_device(self, *inputs: ArrayLike) -> Tensor:
+        """Make the call whose circuits `cost` counts and `to_qiskit` exports."""
+        return self(*inputs)
+
+    def _as_qasm(self, call: Callable[[Callable[..., qp.tape.QuantumScript]], qp.tape.QuantumScript]) -> str:
+        """The tape of `call(make_tape)` as OpenQASM 2, with the user's transforms but no noise.
+
+        `make_tape` takes the arguments of `circuit`, and returns its tape.
+        """
+        noiseless = copy.copy(self)
+        noiseless._use(Backend(None, self.wires, self.shots))
+        return qasm.to_qasm(lambda: call(qp.workflow.construct_tape(noiseless.qnode, level="user")), self.wires)
+
+    # Saving and printing
 
     def architecture(self) -> dict[str, Any]:
         """The settings that `save` and checkpoints compare. Our own models give their constructor's arguments."""
         return {"shots": self.shots, "noise": self.noise}
 
     def extra_repr(self) -> str:
+        """The settings that `print(module)` shows."""
         settings = {"backend": self.backend.name, "shots": self.shots, "noise": self.noise}
         return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
 
 
 def count_circuits(model: _Module, step: Callable[[_Module], object]) -> Usage:
-    """What `step(model)` would send to the devices of all the `QuantumModule`s in `model`.
+    """Count the circuits, shots and jobs that some work would send to the devices of all of a model's circuits.
 
-    The step runs on a copy whose device only counts, so nothing is sent and the model stays as it is.
+    The work runs on a copy whose devices only count, so nothing is sent and the model stays as it is.
+
+    Args:
+        model: A `QuantumModule`, or any module that holds some.
+        step: A function that does the work on the copy that it is given, such as a forward and a backward pass.
     """
     stand_ins = []
-    with seeded(0), torch.inference_mode(False):
+    with seeded(0), torch.inference_mode(False):  # the seed leaves the caller's random numbers as they were
         twin = copy.deepcopy(model)
         for module in twin.modules():
             if isinstance(module, QuantumModule):
-                stand_ins.append(stand_in_for(module.backend))
-                module._use(stand_ins[-1].backend)
+                stand_in = stand_in_for(module.backend)
+                module._use(stand_in.backend)
+                stand_ins.append(stand_in)
         step(twin)
-    return total([own.usage for own in stand_ins if own.usage.circuits])
+    usages = [stand_in.usage for stand_in in stand_ins]
+    return total([usage for usage in usages if usage.circuits])
+
+
+def _check_finite(x: Tensor) -> None:
+    if not math.isfinite(x.sum()) and not x.isfinite().all():  # the sum is faster, but it can overflow
+        raise ValueError("x holds NaN or infinity. Fill in or drop those rows.")
+
+
+def _is_refusal_of_batch(error: ValueError) -> bool:
+    """Whether this is how `qp.BasisEmbedding` and `qp.BasisState` refuse a batch."""
+    return str(error).startswith("State must be one-dimensional")
+
+
+def _as_leaf(x: ArrayLike) -> ArrayLike:
+    """A copy of a tensor, through which no gradient reaches the layers that made it. Anything else stays as it is."""
+    if not isinstance(x, Tensor):
+        return x
+    return x.detach().clone().requires_grad_(x.requires_grad)

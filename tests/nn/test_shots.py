@@ -35,7 +35,8 @@ def test_mean_and_variance_at_784_qubits():
 def test_shifted_values_equal_shifted_circuits(monkeypatch, noise, layers, grey):
     monkeypatch.setattr(star, "_FEW_FACTORS", 0)
     qnn, x = (QNN(3, 2, layers, noise=noise, dtype=torch.float64).requires_grad_(False), torch.rand(2, 3).double())
-    x, circuit = x if grey else x.round(), qnn._star.circuit
+    x = x if grey else x.round()
+    circuit = qnn._router.star.architecture
     weights, inputs = (star.shifted(circuit, x, qnn.weights, None, inputs=flag) for flag in (False, True))
     for side, sign in enumerate([1, -1]):
         moved = x + sign * torch.tensor([0, 0.5, 0])
