@@ -1,6 +1,5 @@
 """MNIST as bits, for any digits and size."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,16 +9,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pl_negsym.data.idx import read_idx
+from pl_negsym.data.idx import CLASSES, SIDE, read_idx
 from pl_negsym.data.patterns import Split
+from pl_negsym.files import StrPath
 
+# The extract is the part of MNIST that comes with the package. `make_extract.py` builds it, and describes its arrays.
 EXTRACT = Path(__file__).with_name("mnist_extract.npz")
-BUNDLED = {4: tuple(range(10)), 28: (3, 6)}  # the digits that the extract holds at each size
-SPLITS = ("train", "test")
+BUNDLED_DIGITS = {4: tuple(range(CLASSES)), 28: (3, 6)}  # at each size
+SPLIT_NAMES = ("train", "test")
+
+_WHITE = 255
+_BIT_THRESHOLD = 128  # the paper's: with it, the counts of images come out as published
 
 
 class Digits(NamedTuple):
-    """A training and a test set. Printing it tells how many patterns are distinct or contradictory."""
+    """A training and a test set. Printing it tells how many patterns are distinct or contradictory; see `Patterns`."""
 
     train: Split
     test: Split
@@ -29,18 +33,66 @@ class Digits(NamedTuple):
 
 
 def pixels(images: Tensor, size: int, *, grey: bool = False) -> Tensor:
-    """Images of 0 to 255 as rows in [0, 1]: resized bilinearly without antialiasing, then cut at 128."""
+    """Preprocess images as the paper does: resize them bilinearly without antialiasing, and threshold them to bits.
+
+    Args:
+        images: (rows, side, side), with values from 0 to 255.
+        size: The side after resizing.
+        grey: Scale the values to [0, 1] instead of thresholding them.
+
+    Returns:
+        float32 rows (rows, size * size).
+    """
     values = images.float()
     if size != images.shape[-1]:
         values = functional.interpolate(values[:, None], size, mode="bilinear", antialias=False)
-    return (values / 255).clamp(0, 1).flatten(1) if grey else (values >= 128).float().flatten(1)
+    rows = values.flatten(1)
+    if grey:
+        return (rows / _WHITE).clamp(0, 1)
+    return (rows >= _BIT_THRESHOLD).float()
 
 
-def _from_extract(split: str, size: int) -> Split:
+def only_digits(split: Split, digits: Sequence[int]) -> Split:
+    """The rows whose label is one of these digits."""
+    return split.select(torch.isin(split.y, torch.tensor(digits)))
+
+
+def _from_extract(digits: list[int], size: int) -> list[Split]:
+    """The training and the test set, labelled by their digits."""
+    splits = []
     with np.load(EXTRACT) as extract:
-        bits, labels = np.unpackbits(extract[f"{split}_{size}"], axis=1), extract[f"{split}_labels"]
-    labels = labels[np.isin(labels, BUNDLED[size])]
-    return Split(torch.from_numpy(bits).float(), torch.from_numpy(labels).long())
+        for name in SPLIT_NAMES:
+            bits = np.unpackbits(extract[f"{name}_{size}"], axis=1)
+            all_labels = extract[f"{name}_labels"]
+            labels = all_labels[np.isin(all_labels, BUNDLED_DIGITS[size])]
+            bundled = Split(torch.from_numpy(bits).float(), torch.from_numpy(labels).long())
+            splits.append(only_digits(bundled, digits))
+    return splits
+
+
+def _from_files(
+    digits: list[int], size: int, *, grey: bool, fashion: bool, root: StrPath | None, download: bool
+) -> list[Split]:
+    """The training and the test set, labelled by their digits."""
+    splits = []
+    for name, whole in zip(SPLIT_NAMES, read_idx(root, fashion, download), strict=True):
+        images, labels = only_digits(whole, digits)
+        missing = sorted(set(digits) - set(labels.unique().tolist()))
+        if missing:
+            raise ValueError(f"The {name} set in {root} has no image of the classes {missing}. Choose others.")
+        splits.append(Split(pixels(images, size, grey=grey), labels))
+    return splits
+
+
+def _relabelled(split: Split, digits: list[int]) -> Split:
+    """Label two digits +1 and -1, and more than two 0, 1, ... in their order."""
+    label_of_digit = torch.zeros(CLASSES, dtype=torch.long)
+    chosen = torch.tensor(digits)
+    if len(digits) == 2:
+        label_of_digit[chosen] = torch.tensor([1, -1])
+    else:
+        label_of_digit[chosen] = torch.arange(len(digits))
+    return Split(split.x, label_of_digit[split.y])
 
 
 def load_mnist(
@@ -50,10 +102,10 @@ def load_mnist(
     drop_contradictory: bool = False,
     grey: bool = False,
     fashion: bool = False,
-    root: str | os.PathLike[str] | None = None,
+    root: StrPath | None = None,
     download: bool = False,
 ) -> Digits:
-    """MNIST as float32 rows of `size * size` bits.
+    """Load MNIST's training and test set as float32 rows of `size * size` bits.
 
     All digits at size 4, and 3 and 6 at size 28, come with the package. Anything else is read from `root`
     or, without one, downloaded to `~/.cache/pl_negsym`.
@@ -74,28 +126,27 @@ def load_mnist(
         1968
     """
     digits = list(digits)
-    if len(set(digits)) != len(digits) or len(digits) < 2 or not set(digits) <= set(range(10)):
+    are_distinct = len(set(digits)) == len(digits)
+    are_classes = set(digits) <= set(range(CLASSES))
+    if len(digits) < 2 or not are_distinct or not are_classes:
         raise ValueError(f"digits must be two or more different numbers from 0 to 9, but they are {digits}.")
-    if size not in range(1, 29):
+    if size not in range(1, SIDE + 1):
         raise ValueError(f"size must be a whole number from 1 to 28, but it is {size}.")
-    wanted = torch.tensor(digits)
-    if root is None and not grey and not fashion and set(digits) <= set(BUNDLED.get(size, ())):
-        splits = [_from_extract(split, size) for split in SPLITS]
-        splits = [split.select(torch.isin(split.y, wanted)) for split in splits]
+
+    is_bundled = not grey and not fashion and set(digits) <= set(BUNDLED_DIGITS.get(size, ()))
+    if root is None and is_bundled:
+        splits = _from_extract(digits, size)
     else:
-        splits = [Split(*pair).select(torch.isin(pair[1], wanted)) for pair in read_idx(root, fashion, download)]
-        for name, split in zip(SPLITS, splits, strict=True):
-            if missing := sorted(set(digits) - set(split.y.unique().tolist())):
-                raise ValueError(f"The {name} set in {root} has no image of the classes {missing}. Choose others.")
-        splits = [Split(pixels(images, size, grey=grey), labels) for images, labels in splits]
-    label_of = torch.zeros(10, dtype=torch.long)
-    label_of[wanted] = torch.tensor([1, -1]) if len(digits) == 2 else torch.arange(len(digits))
-    splits = [Split(x, label_of[y]) for x, y in splits]
-    return Digits(*(split.without_contradictions() if drop_contradictory else split for split in splits))
+        splits = _from_files(digits, size, grey=grey, fashion=fashion, root=root, download=download)
+    splits = [_relabelled(split, digits) for split in splits]
+    if drop_contradictory:
+        splits = [split.without_contradictions() for split in splits]
+    return Digits(*splits)
 
 
 def grey_samples() -> Split:
     """The first 16 test images of 3 and 6, as rows of 784 grey values, labelled by their digits."""
     with np.load(EXTRACT) as extract:
-        images, labels = torch.from_numpy(extract["grey"]), torch.from_numpy(extract["grey_labels"])
-    return Split(pixels(images, 28, grey=True), labels.long())
+        images = torch.from_numpy(extract["grey"])
+        labels = torch.from_numpy(extract["grey_labels"])
+    return Split(pixels(images, SIDE, grey=True), labels.long())

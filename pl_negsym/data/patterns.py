@@ -1,4 +1,8 @@
-"""Labelled rows, and what their repeated patterns allow."""
+"""Labelled rows, and the accuracy that their repeated patterns allow.
+
+A *pattern* is a row's values. Small binary images often share one, and it is *contradictory* if it occurs with more
+than one label. No classifier can get all the rows of such a pattern right.
+"""
 
 from typing import NamedTuple
 
@@ -9,21 +13,41 @@ from torch import Tensor
 from pl_negsym.randomness import Seed, Stream
 
 
-def _label_counts(groups: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's group as 0, 1, ..., and the table (groups, labels) of counts."""
-    (found, group), (labels, label) = groups.unique(return_inverse=True), y.unique(return_inverse=True)
-    cells = torch.bincount(group * len(labels) + label, minlength=len(found) * len(labels))
-    return group, cells.reshape(len(found), len(labels))
+def _label_counts(groups: Tensor, y: Tensor) -> Tensor:
+    """Count how often each label occurs in each group, as a table (groups, labels). Both are in ascending order."""
+    distinct_groups, group_index = groups.unique(return_inverse=True)
+    distinct_labels, label_index = y.unique(return_inverse=True)
+    n_groups = len(distinct_groups)
+    n_labels = len(distinct_labels)
+    cell_index = group_index * n_labels + label_index
+    return torch.bincount(cell_index, minlength=n_groups * n_labels).reshape(n_groups, n_labels)
+
+
+def _is_contradictory(groups: Tensor, y: Tensor) -> Tensor:
+    """For each group in ascending order, whether it has more than one label."""
+    return _label_counts(groups, y).count_nonzero(1) > 1
 
 
 def accuracy_ceiling(groups: Tensor, y: Tensor) -> float:
-    """The best accuracy on labels `y` of any classifier that gives all rows of a group one answer."""
-    return int(_label_counts(groups, y)[1].amax(1).sum()) / len(y)
+    """The best accuracy of any classifier that gives all the rows of a group one answer.
+
+    Args:
+        groups: A number (rows,) for each row's group.
+        y: The labels (rows,).
+    """
+    commonest_label_counts = _label_counts(groups, y).amax(1)
+    return int(commonest_label_counts.sum()) / len(y)
 
 
 class Patterns(NamedTuple):
-    """How many rows, how many distinct patterns, how many of those have several labels, and the best
-    accuracy that this leaves."""
+    """How often the rows of a `Split` repeat.
+
+    Attributes:
+        rows: The number of rows.
+        distinct: The number of distinct patterns among them.
+        contradictory: The number of patterns that occur with more than one label.
+        ceiling: The best accuracy that any classifier can have on these rows.
+    """
 
     rows: int
     distinct: int
@@ -38,7 +62,12 @@ class Patterns(NamedTuple):
 
 
 class Split(NamedTuple):
-    """Inputs `x` (rows, features) in [0, 1] and labels `y` (rows,). `fit` takes it as its data."""
+    """A set of labelled rows, such as a training or a test set. `fit` takes it as its data.
+
+    Attributes:
+        x: The inputs (rows, features), in [0, 1].
+        y: The labels (rows,).
+    """
 
     x: Tensor
     y: Tensor
@@ -48,30 +77,47 @@ class Split(NamedTuple):
         return Split(self.x[rows], self.y[rows])
 
     def negated(self) -> "Split":
-        """Every bit flipped (a grey value v becomes 1 - v), with the same labels."""
-        return Split(~self.x if self.x.dtype == torch.bool else 1 - self.x, self.y)
+        """The same rows and labels, with every bit flipped. A grey value v becomes 1 - v."""
+        if self.x.dtype == torch.bool:
+            return Split(~self.x, self.y)
+        return Split(1 - self.x, self.y)
 
     def hold_out(self, share: float = 0.1, seed: Seed = 0) -> tuple["Split", "Split"]:
-        """A random division into rows for training and this share of rows for validation."""
-        count = round(share * len(self.y))
-        if not 0 < count < len(self.y):
-            raise ValueError(f"A share of {share} of {len(self.y)} rows leaves one side empty.")
-        order = torch.randperm(len(self.y), generator=Stream(seed).generator())
-        return self.select(order[count:]), self.select(order[:count])
+        """Divide the rows at random into a training set and a validation set, which are returned in that order.
 
-    def _groups(self) -> Tensor:
-        seen: dict[bytes, int] = {}
-        rows = np.ascontiguousarray(self.x.numpy(force=True))
-        return torch.tensor([seen.setdefault(row.tobytes(), len(seen)) for row in rows])
+        Args:
+            share: The share of the rows that go to validation.
+            seed: Decides which rows do.
+        """
+        n_rows = len(self.y)
+        n_held_out = round(share * n_rows)
+        if not 0 < n_held_out < n_rows:
+            raise ValueError(f"A share of {share} of {n_rows} rows leaves one side empty.")
+        shuffled = torch.randperm(n_rows, generator=Stream(seed).generator())
+        return self.select(shuffled[n_held_out:]), self.select(shuffled[:n_held_out])
+
+    def _pattern_numbers(self) -> Tensor:
+        """Number the patterns 0, 1, ... as they first appear, and give each row's number."""
+        number_of_pattern: dict[bytes, int] = {}
+        numbers = []
+        for row in np.ascontiguousarray(self.x.numpy(force=True)):
+            next_number = len(number_of_pattern)
+            numbers.append(number_of_pattern.setdefault(row.tobytes(), next_number))
+        return torch.tensor(numbers)
 
     def patterns(self) -> Patterns:
-        """Count the distinct and the contradictory patterns."""
-        groups = self._groups()
-        counts = _label_counts(groups, self.y)[1]
-        contradictory = int((counts.count_nonzero(1) > 1).sum())
-        return Patterns(len(self.y), len(counts), contradictory, accuracy_ceiling(groups, self.y))
+        """Count the distinct rows, and those that occur with more than one label and so limit the accuracy."""
+        numbers = self._pattern_numbers()
+        is_contradictory = _is_contradictory(numbers, self.y)
+        return Patterns(
+            rows=len(self.y),
+            distinct=len(is_contradictory),
+            contradictory=int(is_contradictory.sum()),
+            ceiling=accuracy_ceiling(numbers, self.y),
+        )
 
     def without_contradictions(self) -> "Split":
         """Drop every row whose pattern occurs with more than one label. Duplicates stay."""
-        group, counts = _label_counts(self._groups(), self.y)
-        return self.select(counts.count_nonzero(1)[group] == 1)
+        numbers = self._pattern_numbers()
+        is_contradictory = _is_contradictory(numbers, self.y)
+        return self.select(~is_contradictory[numbers])

@@ -1,10 +1,12 @@
 """Few-shot tasks, and N-way K-shot ones from any labelled data."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -13,7 +15,14 @@ from pl_negsym.randomness import Seed, as_integer, draw_seed
 
 
 class Tasks(NamedTuple):
-    """Examples to adapt to and examples to be scored on, each (tasks, examples, ...)."""
+    """A batch of few-shot tasks. A learner adapts to a task's *support* examples, and is scored on its *queries*.
+
+    Attributes:
+        x_support: The support's inputs (tasks, examples, ...).
+        y_support: Their labels or targets (tasks, examples, ...).
+        x_query: The queries' inputs (tasks, queries, ...).
+        y_query: Their labels or targets (tasks, queries, ...).
+    """
 
     x_support: Tensor
     y_support: Tensor
@@ -21,23 +30,48 @@ class Tasks(NamedTuple):
     y_query: Tensor
 
 
-def _one_for_each_row(name: str, values: Any, rows: int) -> list[Any]:
-    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
-    if array.shape not in ((rows,), (rows, 1)):
-        raise ValueError(
-            f"{name} must hold one label for each of the {rows} rows of x, but it has shape {array.shape}."
-        )
-    labels = array.reshape(rows).tolist()
+# For each class, the numbers of its rows.
+_RowsByClass = dict[Hashable, list[int]]
+
+
+def _is_missing(label: Hashable) -> bool:
     # NaN differs from itself, and pandas' own marks for a gap compare to something that is no bool.
-    if any(label is None or (label == label) is not True for label in labels):
+    equals_itself = label == label
+    return label is None or equals_itself is not True
+
+
+def _row_labels(name: str, values: Tensor | ArrayLike, n_rows: int) -> list[Hashable]:
+    """Read the argument called `name` as one plain label for each row."""
+    if isinstance(values, Tensor):
+        values = values.cpu()
+    array = np.asarray(values)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"{name} must hold one label for each of the {n_rows} rows of x, but it has shape {array.shape}."
+        )
+    labels = array.reshape(n_rows).tolist()
+    if any(_is_missing(label) for label in labels):
         raise ValueError(f"{name} has missing labels. Drop those rows.")
     return labels
+
+
+def _sort_rows(y: Tensor | ArrayLike, groups: Tensor | ArrayLike | None, n_rows: int) -> dict[Hashable, _RowsByClass]:
+    """Sort the rows by group, and within a group by class. Without groups, all are in the one group `None`."""
+    class_labels = _row_labels("y", y, n_rows)
+    group_labels: list[Hashable] = [None] * n_rows
+    if groups is not None:
+        group_labels = _row_labels("groups", groups, n_rows)
+    rows_by_group: dict[Hashable, _RowsByClass] = defaultdict(lambda: defaultdict(list))
+    for row, (group, label) in enumerate(zip(group_labels, class_labels, strict=True)):
+        rows_by_group[group][label].append(row)
+    return rows_by_group
 
 
 class Episodes(Dataset[Tasks]):
     """N-way K-shot classification tasks, as a `Dataset` for `fit`. Each is drawn when it is asked for.
 
-    A task takes `ways` classes, and numbers them from 0 in random order. No example is both support and query.
+    A task takes `ways` classes, and numbers them from 0 in random order. Its *support* is the examples that a learner
+    adapts to, and its *queries* are those that it is scored on. No example is both.
     `episodes[i]` is always the same task, and a slice such as `episodes[:]` gives `Tasks` of stacked tensors.
 
     Args:
@@ -58,14 +92,14 @@ class Episodes(Dataset[Tasks]):
 
     def __init__(
         self,
-        x: Any,
-        y: Any,
+        x: Tensor | ArrayLike,
+        y: Tensor | ArrayLike,
         count: int,
         ways: int = 5,
         shots: int = 1,
         queries: int = 1,
         *,
-        groups: Any = None,
+        groups: Tensor | ArrayLike | None = None,
         seed: Seed | None = None,
     ) -> None:
         if not isinstance(x, Tensor):
@@ -76,47 +110,61 @@ class Episodes(Dataset[Tasks]):
         self.shots = check_count("shots", shots, 1)
         self.queries = check_count("queries", queries, 1)
         self._seed = draw_seed() if seed is None else as_integer(seed)
-        labels = _one_for_each_row("y", y, len(x))
-        owners = [None] * len(x) if groups is None else _one_for_each_row("groups", groups, len(x))
-        rows_of: dict[Any, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for row, (owner, label) in enumerate(zip(owners, labels, strict=True)):
-            rows_of[owner][label].append(row)
-        for owner, classes in rows_of.items():
-            self._check(classes, "" if groups is None else f" of the group {owner!r}")
-        self._groups = [[np.array(rows) for rows in classes.values()] for classes in rows_of.values()]
-        sizes = np.array([len(classes) for classes in self._groups])
-        self._chances = sizes / sizes.sum()  # so that every class comes equally often
 
-    def _check(self, classes: dict[Any, list[int]], where: str) -> None:
-        if len(classes) < self.ways:
-            raise ValueError(f"A task needs {self.ways} classes, but the rows{where} have {len(classes)}. Lower ways.")
-        for label, rows in classes.items():
-            if len(rows) < self.shots + self.queries:
+        # For each group, an array of row numbers for each of its classes.
+        self._groups = []
+        for group, rows_by_class in _sort_rows(y, groups, len(x)).items():
+            self._check_group(group, rows_by_class)
+            self._groups.append([np.array(rows) for rows in rows_by_class.values()])
+        # A group is drawn in proportion to its classes, so that every class comes equally often.
+        class_counts = np.array([len(classes) for classes in self._groups])
+        self._group_probabilities = class_counts / class_counts.sum()
+
+    def _check_group(self, group: Hashable, rows_by_class: _RowsByClass) -> None:
+        """Require enough classes for a task, and enough examples of each."""
+        of_group = "" if group is None else f" of the group {group!r}"
+        if len(rows_by_class) < self.ways:
+            raise ValueError(
+                f"A task needs {self.ways} classes, but the rows{of_group} have {len(rows_by_class)}. Lower ways."
+            )
+        needed = self.shots + self.queries
+        for label, rows in rows_by_class.items():
+            if len(rows) < needed:
                 raise ValueError(
-                    f"A task needs {self.shots + self.queries} examples of a class, but the class {label!r}{where} has "
+                    f"A task needs {needed} examples of a class, but the class {label!r}{of_group} has "
                     f"{len(rows)}. Drop it, or lower shots or queries."
                 )
 
     def __len__(self) -> int:
         return self.count
 
-    def _task(self, index: int) -> Tasks:
+    def _draw_rows(self, index: int) -> Tensor:
+        """The row numbers (ways, shots + queries) of one task. It has its own generator, so it is always the same."""
         generator = np.random.default_rng([abs(self._seed), index])
-        classes = self._groups[generator.choice(len(self._groups), p=self._chances)]
-        chosen = generator.choice(len(classes), self.ways, replace=False)
-        drawn = [generator.choice(classes[number], self.shots + self.queries, replace=False) for number in chosen]
-        rows = torch.from_numpy(np.stack(drawn))
+        group = generator.choice(len(self._groups), p=self._group_probabilities)
+        classes = self._groups[group]
+        rows = []
+        for chosen in generator.choice(len(classes), self.ways, replace=False):
+            rows.append(generator.choice(classes[chosen], self.shots + self.queries, replace=False))
+        return torch.from_numpy(np.stack(rows))
+
+    def _task(self, index: int) -> Tasks:
+        rows = self._draw_rows(index)
         labels = torch.arange(self.ways)[:, None].expand(rows.shape)
-        support, query = slice(self.shots), slice(self.shots, None)
+        support = slice(None, self.shots)
+        query = slice(self.shots, None)
         return Tasks(
-            self.x[rows[:, support].flatten()],
-            labels[:, support].flatten(),
-            self.x[rows[:, query].flatten()],
-            labels[:, query].flatten(),
+            x_support=self.x[rows[:, support].flatten()],
+            y_support=labels[:, support].flatten(),
+            x_query=self.x[rows[:, query].flatten()],
+            y_query=labels[:, query].flatten(),
         )
 
     def __getitem__(self, index: int | slice) -> Tasks:
-        picked = range(self.count)[index]
+        """One task, whose tensors are (examples, ...), or for a slice several, as (tasks, examples, ...)."""
+        picked = range(self.count)[index]  # handles negative indices, and raises IndexError
         if isinstance(picked, int):
             return self._task(picked)
-        return Tasks(*map(torch.stack, zip(*map(self._task, picked), strict=True)))
+        tasks = [self._task(number) for number in picked]
+        tensors_by_field = zip(*tasks, strict=True)
+        return Tasks(*(torch.stack(tensors) for tensors in tensors_by_field))
