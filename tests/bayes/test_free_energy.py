@@ -7,7 +7,7 @@ from torch.distributions import Bernoulli
 from pl_negsym import BornMachine, fit
 from pl_negsym.bayes import FreeEnergy
 from pl_negsym.data.sprinkler import sprinkler_log_joint
-from pl_negsym.experiments.born_machines.small_posteriors import distance, infer
+from pl_negsym.experiments.born_machines.small_posteriors import Method, fit_sprinkler, total_variation
 from tests.born_oracles import assert_averages_to, born_probs, strings
 
 TABLE = torch.tensor([0.3, 2.0, -1.0, 0.0, 1.5, 0.7, 3.0, -0.4], dtype=torch.float64)
@@ -84,7 +84,8 @@ def test_the_least_free_energy_is_the_evidence():
 
 @pytest.mark.parametrize(("shots", "estimator", "bound"), [(None, "exact", 0.02), (1024, "discriminator", 0.05)])
 def test_the_sprinklers_posterior(shots, estimator, bound):
-    assert distance(infer({"depth": 2, "shots": shots}, estimator, 200, seed=0)[0]) < bound
+    fitted = fit_sprinkler(Method(depth=2, estimator=estimator, shots=shots), steps=200, seed=0)
+    assert total_variation(fitted.probabilities) < bound
 
 
 @pytest.mark.parametrize(

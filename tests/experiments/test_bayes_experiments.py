@@ -1,6 +1,7 @@
 """The second paper's experiments: their measures and baselines against solved cases."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -11,7 +12,8 @@ from pl_negsym.bayes import BinaryMLP
 from pl_negsym.data.qpsk import qpsk
 from pl_negsym.data.sinusoids import sinusoids
 from pl_negsym.experiments.born_machines import deep_meta, large_bnn
-from pl_negsym.experiments.born_machines.common import bayes_binn, classifier_scores, meta_learners
+from pl_negsym.experiments.born_machines.common import bayes_binn, bump_learners, classifier_scores, feature_learners
+from pl_negsym.experiments.born_machines.common.meta_training import Budget
 
 
 def test_no_fixed_curve_beats_3_01_on_the_sinusoids():
@@ -22,7 +24,7 @@ def test_no_fixed_curve_beats_3_01_on_the_sinusoids():
 
 
 def test_calibration_error_by_hand():
-    scores = large_bnn._scores(torch.tensor([0.25, 0.25, 0.25, 1.0]), torch.tensor([True, True, False, True]))
+    scores = large_bnn.binary_scores(torch.tensor([0.25, 0.25, 0.25, 1.0]), torch.tensor([True, True, False, True]))
     assert scores["accuracy"] == 0.5
     assert scores["calibration error"].item() == pytest.approx(0.75 * (2 / 3 - 0.25))
 
@@ -42,19 +44,20 @@ def test_bayes_binn_finds_the_posterior_of_a_clear_case():
 
 def test_the_textbook_receiver_makes_no_error_without_noise():
     tasks = qpsk(50, snr_db=100, seed=0)
-    assert torch.equal(deep_meta._nearest_symbol(tasks), tasks.y_query)
+    assert torch.equal(deep_meta.textbook_receiver(tasks), tasks.y_query)
 
 
 def test_the_ridge_head_is_scikit_learns():
     x, y, query = torch.randn(1, 5, 3), torch.randn(1, 5, 1), torch.randn(1, 4, 3)
     expected = Ridge(alpha=0.03, fit_intercept=False).fit(x[0], y[0, :, 0]).predict(query[0])
-    got = meta_learners._Ridge(torch.nn.Identity())(x, y, query)
+    got = feature_learners.Ridge(torch.nn.Identity())(x, y, query)
     assert got.flatten().tolist() == pytest.approx(expected.tolist(), abs=1e-3)
 
 
 def test_meta_learning_beats_joint_learning():
-    budget, test = meta_learners.Budget(0, 60, 0, sinusoids(30, seed=1000)), sinusoids(300, seed=1)
-    meta, joint = (
-        make(lambda n: BornMachine(n, 2), budget) for make in (meta_learners.circuit_only, meta_learners.joint)
-    )
+    budget = Budget(seed=0, steps=60, validation=sinusoids(30, seed=1000))
+    test = sinusoids(300, seed=1)
+    family = partial(BornMachine, depth=2)
+    meta = bump_learners.meta_learned(family, budget)
+    joint = bump_learners.joint(family, budget)
     assert meta.error(test) < 0.9 * joint.error(test)

@@ -9,7 +9,9 @@ from torch import nn
 
 from pl_negsym import QNN, Noise
 from pl_negsym.experiments.negational_symmetry import full_size, noise, representations, symmetry
-from pl_negsym.experiments.negational_symmetry.common import protocols
+from pl_negsym.experiments.negational_symmetry.common.datasets import mnist, negation_task
+from pl_negsym.experiments.negational_symmetry.common.models import LAYERS, build, count_parameters
+from pl_negsym.experiments.negational_symmetry.common.negation_scores import accuracy
 from pl_negsym.experiments.runner.context import Context
 from pl_negsym.nn.baselines import baseline
 from pl_negsym.training import hinge
@@ -65,21 +67,16 @@ def test_both_theorems_hold_for_grey_values(setting):
 
 
 def test_erratum_q4_and_q5_differ_from_q1_and_q2_only_with_their_order_swapped():
-    q1, q4, x = random_qnn(), random_qnn(layers=protocols.LAYERS["Q4"]), torch.ones(4)
+    q1, q4, x = random_qnn(), random_qnn(layers=LAYERS["Q4"]), torch.ones(4)
     q4.weights.data = q1.weights.data.flip(1)
     assert not torch.allclose(q1(x), q4(x))
-    assert [protocols.count_parameters(protocols.build(name, QUICK, 0)) for name in protocols.LAYERS] == [
-        32,
-        48,
-        64,
-        32,
-        48,
-    ]
+    counts = [count_parameters(build(name, QUICK, 0)) for name in LAYERS]
+    assert counts == [32, 48, 64, 32, 48]
 
 
 @pytest.mark.parametrize("name", ["Q2", "Q4"])
 def test_erratum_a_final_xx_layer_does_nothing(name):
-    qnn = random_qnn(layers=protocols.LAYERS[name], backend="default.qubit")
+    qnn = random_qnn(layers=LAYERS[name], backend="default.qubit")
     qnn(torch.rand(4)).backward()
     assert qnn.weights.grad[0, -1].abs().max() < 1e-12 < qnn.weights.grad[0, :-1].abs().min()
 
@@ -117,20 +114,20 @@ def test_erratum_a_bias_keeps_the_entanglement_and_breaks_the_symmetry():
 def test_erratum_the_pearson_correlation_is_minus_one():
     qnn, x = random_qnn(16), torch.rand(20, 16).round()
     found = representations.similarities(qnn.features(x)[:, 0], qnn.features(1 - x)[:, 0])
-    assert [value.item() for value in found] == pytest.approx([0, -1, -1], abs=1e-9)
+    assert [value.item() for value in found.values()] == pytest.approx([0, -1, -1], abs=1e-9)
 
 
 def test_erratum_c1_has_801_parameters():
-    assert [protocols.count_parameters(baseline(name)) for name in ("C1", "C2")] == [801, 1585]
+    assert [count_parameters(baseline(name)) for name in ("C1", "C2")] == [801, 1585]
 
 
 def test_erratum_table_5_is_exactly_one_half():
-    task = protocols.negation_task(protocols.mnist(None, filtered=True).test)
-    assert protocols.accuracy(random_qnn(16), task) == pytest.approx(0.5, abs=1e-12)
+    task = negation_task(mnist(None, filtered=True).test)
+    assert accuracy(random_qnn(16), task) == pytest.approx(0.5, abs=1e-12)
 
 
 def test_the_papers_filter_leaves_test_patterns_that_training_lacks():
-    every, kept = protocols.mnist(None), protocols.mnist(None, filtered=True)
+    every, kept = mnist(None), mnist(None, filtered=True)
 
     def codes(split):
         return split.x.long() @ 2 ** torch.arange(16)

@@ -1,116 +1,222 @@
 """Few-shot regression on sinusoids: meta-learned Born machines beside their baselines."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
+from matplotlib.axes import Axes
 
 from pl_negsym.bayes import MetaLearner
+from pl_negsym.data import Tasks
 from pl_negsym.data.sinusoids import sinusoids
-from pl_negsym.experiments.born_machines.common import meta_learners as learners
-from pl_negsym.experiments.born_machines.common.families import BORN, FAMILIES, Family
-from pl_negsym.experiments.born_machines.common.meta_learners import (
-    FEATURES,
+from pl_negsym.experiments.born_machines.common import bump_learners, feature_learners
+from pl_negsym.experiments.born_machines.common.families import BORN, FAMILIES
+from pl_negsym.experiments.born_machines.common.meta_training import (
+    SCORED_QUERIES,
     TEST_SEED,
     VALIDATION_SEED,
+    AnyLearner,
     Budget,
-    Trained,
+    Recipe,
 )
 from pl_negsym.experiments.runner.context import Context
-from pl_negsym.experiments.runner.result import Result, Row
+from pl_negsym.experiments.runner.result import LegendPlace, Result, Row, figure_legend
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.markov import MarkovChain
 
-_SEEDS = [3, 5]
-_EXAMPLES = [1, 2, 5, 10, 20]
-_SHOWN = {"Born machine, second order", f"binary head, {BORN}"}
-_LEGENDS = ["outside lower left", "outside lower right"]
-_TITLES = ["Only the circuit is learned", "Binary weights on shared real features"]
+_SECOND_ORDER = "Born machine, second order"
+_JOINT = "joint learning"
+_BINARY_BORN_HEAD = f"binary head, {BORN}"
+
+_WARM_UP_STEPS = 1200
+_EXAMPLE_COUNTS = [1, 2, 5, 10, 20]  # for the figure of error against examples; training always has 5
+_DRAWN_TASKS = 3
+_DRAWN_QUERIES = 200  # enough for a smooth curve
 
 
-def _learners(backend: str | None) -> list[dict[str, Callable[[Budget], Trained]]]:
-    def born(depth: int, **options: Any) -> Family:
-        return partial(BornMachine, depth=depth, backend=backend, **options)
+@dataclass(frozen=True, kw_only=True)
+class _Comparison:
+    """Learners that get the same budget. They share a table, and a panel of each figure.
 
-    born(1)(FEATURES)
-    circuit_only = {
-        "Born machine, second order": partial(learners.circuit_only, born(2)),
-        "Born machine, first order": partial(learners.circuit_only, born(2), order=1),
-        "Born machine, samples only": partial(learners.circuit_only, born(2, shots=1024), order=1),
-        "mean-field circuit": partial(learners.circuit_only, born(0)),
-        "Markov chain, order 2": partial(learners.circuit_only, partial(MarkovChain, order=2)),
-        "joint learning": partial(learners.joint, born(2)),
-        "from scratch": partial(learners.from_scratch, born(2)),
-    }
-    shared: dict[str, Callable[[Budget], Trained]] = {
-        f"binary head, {name}": partial(learners.shared_features, family) for name, family in FAMILIES.items()
-    }
-    shared |= {"ridge head": learners.ridge, "real MAML, 1-40-40-1": learners.real_maml}
-    return [circuit_only, shared]  # type: ignore[list-item]
+    Attributes:
+        title: The heading of the table and of the panels.
+        recipes: How each learner is made, by its name.
+        seeds: The number of seeds in a full run.
+        steps: Outer steps.
+        drawn_learner: The one whose predictions are drawn.
+        error_scale: The scale of the panels' axis for the error.
+        legend_place: Where the panels' legend goes.
+    """
+
+    title: str
+    recipes: dict[str, Recipe]
+    seeds: int
+    steps: int
+    drawn_learner: str
+    error_scale: str
+    legend_place: LegendPlace
 
 
-def _draw_predictions(axes: Any, name: str, trained: Trained) -> None:
-    """The first test tasks, whichever way they went."""
-    tasks = sinusoids(len(axes), queries=200, seed=TEST_SEED)
-    encoded = trained.encoded(tasks)
-    assert isinstance(trained.model, MetaLearner)
-    prediction = trained.model.adapt(encoded.x_support, encoded.y_support, batched=True).predict(encoded.x_query)
-    for index, ax in enumerate(axes):
-        x, order = tasks.x_query[index, :, 0].sort()
-        truth, mean, std = (values[index, order, 0] for values in (tasks.y_query, *prediction))
+def _only_the_circuit(context: Context) -> _Comparison:
+    born = partial(BornMachine, depth=2, backend=context.backend)
+    born_with_shots = partial(born, shots=1024)
+    mean_field = partial(BornMachine, depth=0, backend=context.backend)
+    chain = partial(MarkovChain, order=2)
+    return _Comparison(
+        title="Only the circuit is learned",
+        recipes={
+            _SECOND_ORDER: partial(bump_learners.meta_learned, born),
+            "Born machine, first order": partial(bump_learners.meta_learned, born, order=1),
+            "Born machine, samples only": partial(bump_learners.meta_learned, born_with_shots, order=1),
+            "mean-field circuit": partial(bump_learners.meta_learned, mean_field),
+            "Markov chain, order 2": partial(bump_learners.meta_learned, chain),
+            _JOINT: partial(bump_learners.joint, born),
+            "from scratch": partial(bump_learners.from_scratch, born),
+        },
+        seeds=3,
+        steps=context.pick(150, quick=5),
+        drawn_learner=_SECOND_ORDER,
+        error_scale="linear",
+        legend_place="outside lower left",
+    )
+
+
+def _shared_features(context: Context) -> _Comparison:
+    recipes: dict[str, Recipe] = {}
+    for name, family in FAMILIES.items():
+        recipes[f"binary head, {name}"] = partial(feature_learners.binary_head, family)
+    recipes["ridge head"] = feature_learners.ridge_head
+    recipes["real MAML, 1-40-40-1"] = feature_learners.real_maml
+    return _Comparison(
+        title="Binary weights on shared real features",
+        recipes=recipes,
+        seeds=5,
+        steps=context.pick(400, quick=5),
+        drawn_learner=_BINARY_BORN_HEAD,
+        error_scale="log",
+        legend_place="outside lower right",
+    )
+
+
+def _compare(
+    result: Result, context: Context, comparison: _Comparison, validation: Tasks, test: Tasks
+) -> tuple[dict[str, Row], dict[str, AnyLearner]]:
+    """Train each learner for each seed, and add the table of their errors.
+
+    Returns:
+        By each learner's name, its row; and by its name, the learner of the first seed.
+    """
+    warm_up_steps = context.pick(_WARM_UP_STEPS, quick=60)
+    rows = {}
+    first_seed_learners: dict[str, AnyLearner] = {}
+    for name, recipe in comparison.recipes.items():
+        errors = []
+        for seed in context.seeds(comparison.seeds):
+            torch.manual_seed(seed)
+            budget = Budget(seed=seed, steps=comparison.steps, warm_up_steps=warm_up_steps, validation=validation)
+            learner = recipe(budget)
+            errors.append(learner.error(test))
+            first_seed_learners.setdefault(name, learner)
+        rows[name] = result.add(name, "5-shot MSE", errors)
+    result.table([comparison.title, "5-shot MSE"], rows.items())
+    return rows, first_seed_learners
+
+
+def _draw_predictions(panels: Sequence[Axes], learner: AnyLearner, title: str) -> None:
+    """Draw the ensemble's mean and spread on the first test tasks, however well they went."""
+    tasks = sinusoids(len(panels), queries=_DRAWN_QUERIES, seed=TEST_SEED)
+    encoded = learner.encoded(tasks)
+    assert isinstance(learner.model, MetaLearner)
+    posteriors = learner.model.adapt(encoded.x_support, encoded.y_support, batched=True)
+    prediction = posteriors.predict(encoded.x_query)
+    for task, ax in enumerate(panels):
+        x, order = tasks.x_query[task, :, 0].sort()
+        truth = tasks.y_query[task, order, 0]
+        mean = prediction.mean[task, order, 0]
+        std = prediction.std[task, order, 0]
         ax.plot(x, truth, color="black", linestyle=":", label="true curve")
         ax.plot(x, mean, label="ensemble mean")
         ax.fill_between(x, mean - 2 * std, mean + 2 * std, alpha=0.25, label="2 standard deviations")
-        ax.plot(tasks.x_support[index], tasks.y_support[index], "o", color="black", label="examples")
+        ax.plot(tasks.x_support[task], tasks.y_support[task], "o", color="black", label="examples")
         ax.set(xlabel="x", ylabel="y", ylim=(-6, 6))
-    axes[1].set_title(name, fontsize="medium")
+    middle = panels[len(panels) // 2]
+    middle.set_title(title, fontsize="medium")
+
+
+def _finish_panel(ax: Axes, comparison: _Comparison) -> None:
+    ax.set_title(comparison.title, fontsize="medium")
+    ax.set_yscale(comparison.error_scale)
+    figure_legend(ax, comparison.legend_place, small=True)
+
+
+def _draw_training_curves(ax: Axes, comparison: _Comparison, learners: dict[str, AnyLearner]) -> None:
+    for index, (name, learner) in enumerate(learners.items()):
+        if learner.curve:  # the baselines are not meta-trained, and have none
+            steps = list(learner.curve)
+            errors = list(learner.curve.values())
+            ax.plot(steps, errors, label=name, color=f"C{index}", marker=".")
+    ax.set(xlabel="outer step", ylabel="validation MSE")
+    _finish_panel(ax, comparison)
+
+
+def _draw_test_results(
+    error_panel: Axes,
+    prediction_panels: Sequence[Axes],
+    comparison: _Comparison,
+    learners: dict[str, AnyLearner],
+    n_tasks: int,
+) -> None:
+    """Draw each learner's error against the number of examples, and the predictions of one of them."""
+    task_sets = [sinusoids(n_tasks, shots, SCORED_QUERIES, seed=TEST_SEED) for shots in _EXAMPLE_COUNTS]
+    for index, (name, learner) in enumerate(learners.items()):
+        errors = [learner.error(tasks) for tasks in task_sets]
+        error_panel.plot(_EXAMPLE_COUNTS, errors, label=name, color=f"C{index}", marker=".")
+        if name == comparison.drawn_learner:
+            _draw_predictions(prediction_panels, learner, f"{comparison.title}: {name}")
+    error_panel.set(xlabel="examples in a task", ylabel="test MSE", xscale="log")
+    error_panel.set_xticks(_EXAMPLE_COUNTS, map(str, _EXAMPLE_COUNTS))
+    _finish_panel(error_panel, comparison)
+
+
+def _plot(result: Result, compared: list[tuple[_Comparison, dict[str, AnyLearner]]], n_tasks: int) -> None:
+    """Add three figures of the first seed's learners. Each comparison gets a panel, or a row of panels, in each."""
+    count = len(compared)
+    curve_panels = result.panels("meta-curves", "Validation error while meta-training, first seed", count, height=4.6)
+    error_panels = result.panels("meta-examples", "Error against the number of examples, first seed", count, height=4.6)
+    prediction_rows = result.grid(
+        "meta-predictions", "Predictions on the first test tasks", rows=count, columns=_DRAWN_TASKS, height=5
+    )
+    for index, (comparison, learners) in enumerate(compared):
+        _draw_training_curves(curve_panels[index], comparison, learners)
+        _draw_test_results(error_panels[index], prediction_rows[index], comparison, learners, n_tasks)
+    figure_legend(prediction_rows[0][0], "outside lower center", columns=4)
 
 
 def run(context: Context) -> Result:
-    settings, result = _learners(context.backend), Result("Meta-learning on sinusoids")
-    count, few = context.pick((1000, 200), (50, 10))
-    validation, test = sinusoids(few, queries=20, seed=VALIDATION_SEED), sinusoids(count, queries=20, seed=TEST_SEED)
-    steps, warm_up = context.pick(([150, 400], 1200), ([5, 5], 60))
-    result.text(
-        f"Mean squared error of the ensemble's mean on {count} unseen 5-shot tasks. No predictor that does not adapt "
-        "can beat 3.01. Our copy of the paper lacks its experiments, so this benchmark is ours, on the tasks of Finn "
-        "et al., whose real-valued MAML reached 0.35 with far longer training."
-    )
-    first: list[dict[str, Trained]] = [{}, {}]
-    rows: list[list[Row]] = [[], []]
-    for index, setting in enumerate(settings):
-        for name, make in setting.items():
-            errors = []
-            for seed in context.seeds(_SEEDS[index]):
-                torch.manual_seed(seed)
-                trained = make(Budget(seed, steps[index], warm_up, validation))
-                errors.append(trained.error(test))
-                first[index].setdefault(name, trained)
-            rows[index].append(result.add(name, "5-shot MSE", errors))
-        result.table([_TITLES[index], "5-shot MSE"], [(row.model, row) for row in rows[index]])
+    """Compare the learners in the paper's setting, and then those on shared real features."""
+    # A backend that cannot hold a qubit for each feature refuses here, before any training.
+    BornMachine(feature_learners.FEATURES, depth=1, backend=context.backend)
 
-    curves = result.figure("meta-curves", "Validation error while meta-training, first seed", columns=2, height=4.6)
-    sizes = result.figure("meta-examples", "Error against the number of examples, first seed", columns=2, height=4.6)
-    bands = result.figure("meta-predictions", "Predictions on the first test tasks", columns=3, rows=2, height=5)
-    by_size = [sinusoids(few, shots, 20, seed=TEST_SEED) for shots in _EXAMPLES]
-    for index, models in enumerate(first):
-        for colour, (name, trained) in enumerate(models.items()):
-            style = {"label": name, "color": f"C{colour}", "marker": "."}
-            if trained.curve:
-                curves[index].plot(list(trained.curve), list(trained.curve.values()), **style)
-            sizes[index].plot(_EXAMPLES, [trained.error(tasks) for tasks in by_size], **style)
-            if name in _SHOWN:
-                _draw_predictions(bands[index], f"{_TITLES[index]}: {name}", trained)
-        curves[index].set(xlabel="outer step", ylabel="validation MSE")
-        sizes[index].set(xlabel="examples in a task", ylabel="test MSE", xscale="log")
-        sizes[index].set_xticks(_EXAMPLES, _EXAMPLES)
-        for ax in (curves[index], sizes[index]):
-            ax.set_title(_TITLES[index], fontsize="medium")
-            ax.set_yscale("log" if index else "linear")
-            ax.figure.legend(*ax.get_legend_handles_labels(), fontsize="small", loc=_LEGENDS[index])
-    bands[0, 0].figure.legend(*bands[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    result.summary = "5-shot MSE " + ", ".join(
-        f"{row.median:.3f} ({row.model})" for row in (rows[0][0], rows[0][5], rows[1][0])
+    n_test_tasks = context.pick(1000, quick=50)
+    n_validation_tasks = context.pick(200, quick=10)
+    validation = sinusoids(n_validation_tasks, queries=SCORED_QUERIES, seed=VALIDATION_SEED)
+    test = sinusoids(n_test_tasks, queries=SCORED_QUERIES, seed=TEST_SEED)
+
+    result = Result("Meta-learning on sinusoids")
+    result.text(
+        f"Mean squared error of the ensemble's mean on {n_test_tasks} unseen 5-shot tasks. No predictor that does not "
+        "adapt can beat 3.01. Our copy of the paper lacks its experiments, so this benchmark is ours, on the tasks of "
+        "Finn et al., whose real-valued MAML reached 0.35 with far longer training."
     )
+    rows: dict[str, Row] = {}
+    compared = []
+    for comparison in (_only_the_circuit(context), _shared_features(context)):
+        comparison_rows, learners = _compare(result, context, comparison, validation, test)
+        rows |= comparison_rows
+        compared.append((comparison, learners))
+    _plot(result, compared, n_tasks=n_validation_tasks)
+
+    headlines = [f"{rows[name].median:.3f} ({name})" for name in (_SECOND_ORDER, _JOINT, _BINARY_BORN_HEAD)]
+    result.summary = f"5-shot MSE {', '.join(headlines)}"
     return result

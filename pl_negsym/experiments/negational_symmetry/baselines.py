@@ -1,56 +1,88 @@
 """Table 4 and Figure 2: classical networks lose their accuracy on negated images."""
 
+from typing import NamedTuple
+
 import numpy as np
+from matplotlib.axes import Axes
 
 from pl_negsym.experiments.negational_symmetry.common import protocols
-from pl_negsym.experiments.negational_symmetry.common.negation_scores import score, sound_table
+from pl_negsym.experiments.negational_symmetry.common.datasets import mnist
+from pl_negsym.experiments.negational_symmetry.common.models import count_parameters
+from pl_negsym.experiments.negational_symmetry.common.negation_scores import record_scores, sound_protocol_table
 from pl_negsym.experiments.runner.context import Context
-from pl_negsym.experiments.runner.result import Result
+from pl_negsym.experiments.runner.result import Line, Result
 from pl_negsym.training import History
 
-# Accuracy, accuracy on the negation, and parameters.
+
+class _Published(NamedTuple):
+    accuracy: float
+    negated_accuracy: float
+    parameters: int
+
+
 _TABLE_4 = {
-    "Q1": (0.9783, 0.9783, 32),
-    "D1": (0.9775, 0.1146, 37),
-    "D2": (0.9944, 0.1528, 289),
-    "D3": (0.9978, 0.0067, 309),
-    "D4": (0.9933, 0.0090, 561),
-    "C1": (0.9978, 0.3079, 701),
-    "C2": (0.9978, 0.0247, 1585),
+    "Q1": _Published(0.9783, 0.9783, 32),
+    "D1": _Published(0.9775, 0.1146, 37),
+    "D2": _Published(0.9944, 0.1528, 289),
+    "D3": _Published(0.9978, 0.0067, 309),
+    "D4": _Published(0.9933, 0.0090, 561),
+    "C1": _Published(0.9978, 0.3079, 701),
+    "C2": _Published(0.9978, 0.0247, 1585),
 }
+_PLOTTED_MODELS = ("Q1", "D1")
 _SEEDS = 5
 
 
+def _draw_accuracy_by_epoch(ax: Axes, histories: dict[str, list[History]], curve: str, title: str) -> None:
+    for name in _PLOTTED_MODELS:
+        accuracies = np.array([history[curve] for history in histories[name]])  # (seeds, epochs)
+        epochs = np.arange(1, accuracies.shape[1] + 1)
+        mean = accuracies.mean(0)
+        deviation = accuracies.std(0)
+        ax.plot(epochs, mean, marker=".", label=f"{name}, mean and spread")
+        ax.fill_between(epochs, mean - deviation, mean + deviation, alpha=0.2)
+    ax.set(title=title, xlabel="epoch", ylabel="accuracy", ylim=(0, 1.02))
+
+
 def _plot(result: Result, histories: dict[str, list[History]]) -> None:
-    axes = result.figure("baselines", "Figure 2: accuracy by epoch, with one standard deviation over the seeds", 2)
-    for ax, curve, title in zip(axes, ("test", "negated"), ("test set", "negated test set"), strict=True):
-        for name in ("Q1", "D1"):
-            values = np.array([history[f"{curve}_accuracy"] for history in histories[name]])
-            epochs, mean, spread = np.arange(1, values.shape[1] + 1), values.mean(0), values.std(0)
-            ax.plot(epochs, mean, marker=".", label=f"{name}, mean and spread")
-            ax.fill_between(epochs, mean - spread, mean + spread, alpha=0.2)
-        ax.set(title=title, xlabel="epoch", ylabel="accuracy", ylim=(0, 1.02))
-    axes[0].legend(loc="lower right")
+    caption = "Figure 2: accuracy by epoch, with one standard deviation over the seeds"
+    left, right = result.panels("baselines", caption, columns=2)
+    _draw_accuracy_by_epoch(left, histories, "test_accuracy", "test set")
+    _draw_accuracy_by_epoch(right, histories, "negated_accuracy", "negated test set")
+    left.legend(loc="lower right")
 
 
 def run(context: Context) -> Result:
-    result, test = (
-        Result("Table 4 and Figure 2: classical baselines"),
-        protocols.mnist(context.data, filtered=True).test,
-    )
-    lines, histories, medians = [], {}, {}
-    for name, (plain, negated, size) in _TABLE_4.items():
+    """Train Q1 and the classical models by both protocols, and score each on the test set and on its negation."""
+    result = Result("Table 4 and Figure 2: classical baselines")
+    test = mnist(context.data, filtered=True).test
+    lines: list[Line] = []
+    histories = {}
+    negated_medians = {}
+    for name, paper in _TABLE_4.items():
         runs = protocols.authors_runs(name, context, _SEEDS)
-        models, histories[name] = [model for model, _ in runs], [history for _, history in runs]
-        rows = score(result, name, models, test, "authors' protocol", (plain, negated))
-        weights = result.add(name, "parameters", [protocols.count_parameters(models[0])], size)
-        lines.append([name, weights, size, rows[0], plain, rows[1], negated])
-        medians[name] = rows[1].median
-    result.text(protocols.AUTHORS)
+        models = [trained.model for trained in runs]
+        histories[name] = [trained.history for trained in runs]
+        accuracy, negated, _ = record_scores(
+            result,
+            name,
+            models,
+            test,
+            "authors' protocol",
+            paper_accuracy=paper.accuracy,
+            paper_negated_accuracy=paper.negated_accuracy,
+        )
+        parameters = result.add(name, "parameters", [count_parameters(models[0])], paper.parameters)
+        lines.append([name, parameters, paper.parameters, accuracy, paper.accuracy, negated, paper.negated_accuracy])
+        negated_medians[name] = negated.median
+    result.text(protocols.AUTHORS_DESCRIPTION)
     result.table(["Model", "Weights", "Paper", "Accuracy", "Paper", "Negated", "Paper"], lines)
     _plot(result, histories)
-    result.text(protocols.SOUND)
-    sound_table(result, context, dict.fromkeys(_TABLE_4, _SEEDS))
-    quantum = medians.pop("Q1")
-    result.summary = f"on negated images Q1 has {quantum:.4f}, classical models at most {max(medians.values()):.4f}"
+
+    result.text(protocols.SOUND_DESCRIPTION)
+    sound_protocol_table(result, context, dict.fromkeys(_TABLE_4, _SEEDS))
+
+    quantum = negated_medians.pop("Q1")
+    best_classical = max(negated_medians.values())
+    result.summary = f"on negated images Q1 has {quantum:.4f}, classical models at most {best_classical:.4f}"
     return result

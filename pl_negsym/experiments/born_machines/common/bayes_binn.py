@@ -13,27 +13,37 @@ _GUARD = 1e-10  # the authors add this above and below the fraction in `_update`
 
 
 class Settings(NamedTuple):
-    """The rate, the relaxation's temperature, and the size of the natural parameters at the start.
+    """BayesBiNN's own hyperparameters.
 
-    On validation rows, a temperature this near zero did better than 0.1 or 1. Its authors put a batch norm after
-    each layer, and on some data it learns badly without one.
+    Attributes:
+        rate: The learning rate of the natural parameters.
+        temperature: How softly the sampled weights are relaxed from +-1. On validation rows, a temperature this near
+            zero did better than 0.1 or 1.
+        initial_size: The natural parameters start at this size, with random signs.
+        wants_batch_norm: Whether the network should get a batch norm. The authors put one after each layer, and on
+            some data the method learns badly without.
     """
 
     rate: float
     temperature: float = 1e-10
-    start: float = 10.0
+    initial_size: float = 10.0
     wants_batch_norm: bool = False
 
 
 class BayesBiNN(nn.Module):
-    """Independent +-1 weights with means tanh(natural), under a uniform prior.
+    """A posterior of independent +-1 weights under a uniform prior, trained by the Bayesian learning rule.
 
-    `fit` trains the network's real parameters. Its backward pass also takes the Bayesian learning rule's step:
+    Each weight has a *natural parameter*, and its mean is tanh(natural). `fit` trains the network's real parameters.
+    Its backward pass also takes the learning rule's step:
 
         w = tanh((natural + noise) / temperature)
         natural <- natural - rate * (natural + n_examples * (1 - w**2) / (temperature * (1 - mean**2)) * dloss/dw)
 
-    The rate falls along a cosine over `steps` steps.
+    Args:
+        network: The network whose binary weights are learned. It must also have a real parameter.
+        n_examples: The size of the training set.
+        steps: The length of the run, over which the rate falls along a cosine.
+        settings: The hyperparameters.
     """
 
     natural: Tensor
@@ -45,25 +55,30 @@ class BayesBiNN(nn.Module):
         self.steps = steps
         self.settings = settings
         self._steps_done = 0
-        self.register_buffer("natural", settings.start * torch.randn(network.n_weights).sign())
+        signs = torch.randn(network.n_weights).sign()
+        self.register_buffer("natural", settings.initial_size * signs)
 
     def _update(self, relaxed: Tensor, gradient: Tensor) -> None:
-        spread = 1 - self.natural.tanh().square()
-        slope = (1 - relaxed.square() + _GUARD) / (self.settings.temperature * (spread + _GUARD))
+        """Take one step of the learning rule, from the sampled weights and the loss's gradient at them."""
+        variance = 1 - self.natural.tanh().square()
+        slope = (1 - relaxed.square() + _GUARD) / (self.settings.temperature * (variance + _GUARD))
         rate = self.settings.rate * cosine(self._steps_done / self.steps)
         self.natural -= rate * (self.natural + self.n_examples * slope * gradient)
         self._steps_done += 1
 
     def objective(self, x: Tensor, y: Tensor) -> Tensor:
-        noise = torch.rand_like(self.natural).logit() / 2
-        relaxed = ((self.natural + noise) / self.settings.temperature).tanh()
+        """The mean log-loss of one sampled network on a batch. Its backward pass updates the natural parameters."""
+        logistic_noise = torch.rand_like(self.natural).logit() / 2
+        relaxed = ((self.natural + logistic_noise) / self.settings.temperature).tanh()
         # `fit` computes only the gradients that lead to a parameter, so tie the weights to one.
-        weights = relaxed + 0 * next(self.parameters()).sum()
+        any_parameter = next(self.parameters())
+        weights = relaxed + 0 * any_parameter.sum()
         weights.register_hook(lambda gradient: self._update(relaxed, gradient))
-        return -self.network.log_likelihood((1 - weights[None]) / 2, x, y)[0] / len(x)
+        bits = (1 - weights[None]) / 2  # an ensemble of one network
+        return -self.network.log_likelihood(bits, x, y)[0] / len(x)
 
     def posterior(self) -> BayesianNetwork:
-        """The same distribution, to predict with."""
+        """The learned distribution as a `BayesianNetwork`, to predict with."""
         independent = MarkovChain(self.network.n_weights, order=0)
         independent.weights.data = -self.natural[:, None]  # the bit 1 is the weight -1
         return BayesianNetwork(self.network, independent)

@@ -1,4 +1,7 @@
-"""How well a classifier's confidence matches its accuracy."""
+"""Scores of a classifier that gives probabilities: how often it is right, and how well it knows that.
+
+A classifier is *calibrated* if, of all the events to which it gives a probability p, a share p happens.
+"""
 
 from typing import NamedTuple
 
@@ -6,42 +9,63 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-BINS = 15
+BINS = 15  # of equal width, into which predicted probabilities are sorted
 
 
 class Reliability(NamedTuple):
-    """For each occupied bin of predicted probability: its share of the rows, mean prediction, and frequency."""
+    """The points of a reliability diagram. Each tensor has an entry for each bin that holds any prediction.
+
+    Attributes:
+        share: The share of all predictions that fall into the bin.
+        predicted: Their mean probability.
+        observed: How often their events happened.
+    """
 
     share: Tensor
     predicted: Tensor
-    seen: Tensor
+    observed: Tensor
 
     @property
     def error(self) -> Tensor:
-        """The expected calibration error."""
-        return (self.share * (self.predicted - self.seen).abs()).sum()
+        """The expected calibration error: the mean gap between predicted probability and observed frequency."""
+        gaps = (self.predicted - self.observed).abs()
+        return (self.share * gaps).sum()
 
 
 def reliability(probability: Tensor, happened: Tensor, bins: int = BINS) -> Reliability:
-    """From the probability (rows,) given to some event, and whether it happened."""
-    bin_of = (probability * bins).long().clamp_max(bins - 1)
-    counts = bin_of.bincount(minlength=bins)
-    predicted = bin_of.bincount(probability, bins)
-    seen = bin_of.bincount(happened.to(probability), bins)
-    used = counts > 0
-    return Reliability(counts[used] / len(probability), predicted[used] / counts[used], seen[used] / counts[used])
+    """Sort predictions into bins, and find how often the predicted event happened in each.
+
+    Args:
+        probability: The probability (rows,) that was given to some event.
+        happened: Whether it happened (rows,).
+        bins: The number of bins.
+    """
+    bin_index = (probability * bins).long().clamp_max(bins - 1)
+    counts = bin_index.bincount(minlength=bins)
+    probability_sums = bin_index.bincount(weights=probability, minlength=bins)
+    event_counts = bin_index.bincount(weights=happened.to(probability), minlength=bins)
+    is_used = counts > 0
+    return Reliability(
+        share=counts[is_used] / len(probability),
+        predicted=probability_sums[is_used] / counts[is_used],
+        observed=event_counts[is_used] / counts[is_used],
+    )
 
 
 def top_class_reliability(probabilities: Tensor, labels: Tensor) -> Reliability:
-    confidence, guess = probabilities.flatten(0, -2).max(1)
-    return reliability(confidence, guess == labels.flatten())
+    """The reliability of the claim that the likeliest class is right. The arguments are those of `class_scores`."""
+    confidence, likeliest = probabilities.flatten(0, -2).max(1)
+    return reliability(confidence, likeliest == labels.flatten())
 
 
 def class_scores(probabilities: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    """From probabilities (..., classes) and class indices (...)."""
-    rows, labels = probabilities.flatten(0, -2), labels.flatten()
+    """The accuracy, the log-loss and the calibration error of probabilities (..., classes) for class indices (...)."""
+    probabilities = probabilities.flatten(0, -2)
+    labels = labels.flatten()
+    smallest = torch.finfo(probabilities.dtype).tiny  # keeps the logarithm finite
+    log_probabilities = probabilities.clamp_min(smallest).log()
     return {
-        "accuracy": (rows.argmax(1) == labels).double().mean(),
-        "log-loss": functional.nll_loss(rows.clamp_min(torch.finfo(rows.dtype).tiny).log(), labels),
-        "calibration error": top_class_reliability(rows, labels).error,
+        "accuracy": (probabilities.argmax(1) == labels).double().mean(),
+        "log-loss": functional.nll_loss(log_probabilities, labels),
+        "calibration error": top_class_reliability(probabilities, labels).error,
     }

@@ -1,4 +1,8 @@
-"""The families of posterior that stand beside each other in the second paper's experiments."""
+"""The families of posterior over binary weights that the second paper's experiments compare.
+
+In a *mean-field* posterior the weights are independent. The Born machine and the classical Markov chain can both
+correlate the weights within a block.
+"""
 
 from collections.abc import Callable
 
@@ -6,14 +10,18 @@ from pl_negsym.nn.bit_model import BitModel
 from pl_negsym.nn.born import BornMachine
 from pl_negsym.nn.markov import MarkovChain
 
-Family = Callable[[int], BitModel]  # from the number of bits
+# Makes an untrained posterior over a given number of bits.
+Family = Callable[[int], BitModel]
 
-BLOCK = 4
-BORN, MEAN_FIELD, CHAIN = "Born machine, depth 1", "mean-field circuit", "Markov chain, order 1"
+BORN = "Born machine, depth 1"
+MEAN_FIELD = "mean-field circuit"
+CHAIN = "Markov chain, order 1"
+
+_BLOCK_BITS = 4
 
 # The chain has the Born machine's blocks, and as many weights.
 FAMILIES: dict[str, Family] = {
-    BORN: lambda n: BornMachine(n, 1, block=BLOCK),
-    MEAN_FIELD: lambda n: BornMachine(n, 0),
-    CHAIN: lambda n: MarkovChain(n, 1, block=BLOCK),
+    BORN: lambda n_bits: BornMachine(n_bits, depth=1, block=_BLOCK_BITS),
+    MEAN_FIELD: lambda n_bits: BornMachine(n_bits, depth=0),
+    CHAIN: lambda n_bits: MarkovChain(n_bits, order=1, block=_BLOCK_BITS),
 }

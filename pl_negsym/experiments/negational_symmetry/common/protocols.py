@@ -1,73 +1,90 @@
-"""The two ways in which the first paper's models are trained and scored."""
+"""The two ways in which the first paper's models are trained.
+
+The *authors' protocol* repeats what they did, so that our numbers can stand beside theirs. It flatters every model,
+since test labels decide both which images count and which epoch is kept. The *sound protocol* is ours, and uses the
+test set for nothing but the final score.
+"""
 
 import functools
 import math
-from typing import Any
+from typing import NamedTuple, Unpack
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from pl_negsym.data import Digits, Split, load_mnist
+from pl_negsym.data import Digits, Split
+from pl_negsym.experiments.negational_symmetry.common.datasets import FULL_PIXELS, PAPER_PIXELS, mnist
+from pl_negsym.experiments.negational_symmetry.common.models import QNNOptions, build
 from pl_negsym.experiments.runner.context import Context
-from pl_negsym.nn.baselines import baseline
 from pl_negsym.nn.qnn import QNN
 from pl_negsym.randomness import current_generator
-from pl_negsym.training import History, Logistic, evaluate, fit
+from pl_negsym.training import History, Logistic, fit
 
-LAYERS = {"Q1": "XX-ZZ", "Q2": "XX-ZZ-XX", "Q3": "XX-ZZ-XX-ZZ", "Q4": "ZZ-XX", "Q5": "ZZ-XX-ZZ"}
-
-AUTHORS = (
+# What the report says of each protocol.
+AUTHORS_DESCRIPTION = (
     "**The authors' protocol**: their 3649 training images, batches of 32, Adam at 1e-3, and the best of 10 epochs "
     "on their 890 test images. A QNN has their uniform initial angles and the hinge loss; the rate applies to angles "
     "in units of pi, and is 2e-3 for Q3 and Q5. A classical model has the logistic loss."
 )
-SOUND = (
+SOUND_DESCRIPTION = (
     "**The sound protocol**: no training image is filtered out, a tenth of them is held out to choose the epoch, "
     "and the test images are scored once. Batches of 128, AdamW with a cosine schedule, and the logistic loss, "
     "on a scaled output for a QNN. At 28x28 a random quarter of the pixels is blanked in each training step."
 )
 
+# The settings of the authors' released code. Their paper gives a rate of 1e-4.
+_AUTHORS_EPOCHS = 10
+_AUTHORS_RATE = 1e-3
+_AUTHORS_RATE_FOR_TWO_ZZ_LAYERS = 2e-3  # Q3 and Q5
+_AUTHORS_ADAM_EPSILON = 1e-7  # Keras's default, where torch's is 1e-8
 
-@functools.cache
-def mnist(folder: str | None, size: int = 4, digits: tuple[int, int] = (3, 6), *, filtered: bool = False) -> Digits:
-    return load_mnist(digits, size, drop_contradictory=filtered, root=folder)
-
-
-def build(name: str, context: Context, seed: int, width: int = 16, **options: Any) -> nn.Module:
-    """Q1 to Q5 on the run's backend, or a classical baseline, with this seed's initial weights."""
-    torch.manual_seed(seed)
-    return QNN(width, 1, LAYERS[name], backend=context.backend, **options) if name in LAYERS else baseline(name, width)
-
-
-def accuracy(model: nn.Module, split: Split) -> float:
-    return evaluate(model, split)["accuracy"]
-
-
-def same_predictions(model: nn.Module, split: Split) -> float:
-    """The share of images that get the same class as their negation."""
-    with torch.no_grad():
-        return ((model(split.x) > 0) == (model(split.negated().x) > 0)).double().mean().item()
+# Our settings, chosen on held-out training images of 3 and 6, at 4x4 and at 28x28.
+_HELD_OUT_SHARE = 0.1
+_SOUND_BATCH = 128
+_EPOCHS_AT_PAPER_SIZE = 8
+_EPOCHS_ABOVE_PAPER_SIZE = 20
+_CLASSICAL_RATE = 0.01
+_CLASSICAL_WEIGHT_DECAY = 0.01
+_BLANKED_SHARE_AT_FULL_SIZE = 0.25
+# A QNN's output lies in [-1, 1], which is too narrow for a logit. Its scale grows from about 10 at 4x4 to 40 at 28x28.
+_LEAST_LOGIT_SCALE = 10
+_EXTRA_LOGIT_SCALE_AT_FULL_SIZE = 30
 
 
-def count_parameters(model: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in model.parameters())
+class TrainedModel(NamedTuple):
+    """A model after training, and its scores after each epoch."""
+
+    model: nn.Module
+    history: History
 
 
 def train_as_authors(model: nn.Module, data: Digits, context: Context, seed: int) -> History:
-    """Leaves the model at its best epoch on the test set. The history also follows the negated test set."""
-    loss, lr, eps = "logistic", 1e-3, 1e-7
-    if isinstance(model, QNN):  # their weights are exponents t on [0, 2 pi), and the angle is pi t
+    """Train a model in place by the authors' protocol, and leave it at its best epoch on the test set.
+
+    Returns:
+        The history, whose curves include `test_accuracy` and, for the negated test set, `negated_accuracy`.
+    """
+    loss = "logistic"
+    rate = _AUTHORS_RATE
+    epsilon = _AUTHORS_ADAM_EPSILON
+    if isinstance(model, QNN):
+        loss = "hinge"
+        if model.layers.count("ZZ") > 1:
+            rate = _AUTHORS_RATE_FOR_TWO_ZZ_LAYERS
+        # Their weights are exponents t of Cirq's gates, which start uniform on [0, 2 pi). Our angle is pi t. So the
+        # same training takes steps that are pi times as long, on gradients that are pi times as small.
         nn.init.uniform_(model.weights, 0, 2 * math.pi**2)
-        loss, lr, eps = "hinge", math.pi * lr * (2 if model.layers.count("ZZ") > 1 else 1), eps / math.pi
+        rate *= math.pi
+        epsilon /= math.pi
     return fit(
         model,
         data.train,
         loss,
         validation={"test": data.test, "negated": data.test.negated()},
         monitor="test_accuracy",
-        epochs=context.pick(10, 1),
-        lr=lr,
-        optimizer=functools.partial(torch.optim.Adam, eps=eps, fused=True),
+        epochs=context.pick(_AUTHORS_EPOCHS, quick=1),
+        lr=rate,
+        optimizer=functools.partial(torch.optim.Adam, eps=epsilon, fused=True),
         seed=seed,
         progress=False,
     )
@@ -80,54 +97,73 @@ class _BlankPixels(nn.Module):
         super().__init__()
         self.share = share
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return x
-        return x & (torch.rand(x.shape[-1], generator=current_generator()) >= self.share)
+        is_kept = torch.rand(x.shape[-1], generator=current_generator()) >= self.share
+        return x & is_kept
 
 
 def train_soundly(model: nn.Module, train: Split, epochs: int, seed: int, *, progress: bool = False) -> History:
-    """Our recipe. Its settings were chosen on held-out training images of 3 and 6, at 4x4 and at 28x28.
+    """Train a model in place by the sound protocol, and leave it at its best epoch on held-out training images.
 
-    Regularisation helps where there are many pixels, and fades to almost none at 4x4.
+    Args:
+        model: A QNN or a classical baseline.
+        train: Images as bits, labelled +1 and -1.
+        epochs: Passes over the images.
+        seed: Decides the held-out images, the order of the others, and the blanked pixels.
+        progress: Show a progress bar.
     """
-    wide = train.x.shape[1] / 784
-    loss, lr, decay = Logistic(), 0.01, 0.01
+    # Regularisation helps where there are many pixels. It is 1 at 28x28, and fades to almost nothing at 4x4.
+    share_of_full_size = train.x.shape[1] / FULL_PIXELS
+    regularisation = share_of_full_size**2
     if isinstance(model, QNN):
-        loss, lr, decay = Logistic(10 + 30 * wide), model.suggested_lr, wide**2
-    train, validation = Split(train.x.bool(), train.y).hold_out(0.1, seed)
+        loss = Logistic(_LEAST_LOGIT_SCALE + _EXTRA_LOGIT_SCALE_AT_FULL_SIZE * share_of_full_size)
+        rate = model.suggested_lr
+        weight_decay = regularisation
+    else:
+        loss = Logistic()
+        rate = _CLASSICAL_RATE
+        weight_decay = _CLASSICAL_WEIGHT_DECAY
+    blank_pixels = _BlankPixels(_BLANKED_SHARE_AT_FULL_SIZE * regularisation)
+    as_bools = Split(train.x.bool(), train.y)
+    train, validation = as_bools.hold_out(_HELD_OUT_SHARE, seed)
     return fit(
-        nn.Sequential(_BlankPixels(wide**2 / 4), model),
+        nn.Sequential(blank_pixels, model),
         train,
         loss,
         validation=validation,
         epochs=epochs,
-        batch_size=128,
-        lr=lr,
-        optimizer=functools.partial(torch.optim.AdamW, weight_decay=decay, fused=True),
+        batch_size=_SOUND_BATCH,
+        lr=rate,
+        optimizer=functools.partial(torch.optim.AdamW, weight_decay=weight_decay, fused=True),
         schedule="cosine",
         seed=seed,
         progress=progress,
     )
 
 
-def authors_runs(name: str, context: Context, seeds: int) -> list[tuple[nn.Module, History]]:
-    """A model trained by the authors' protocol for each seed, with its history."""
-    models = ((seed, build(name, context, seed)) for seed in context.seeds(seeds))
+def authors_runs(name: str, context: Context, seeds: int) -> list[TrainedModel]:
+    """Build the named model for each seed, and train it on the paper's images by the authors' protocol."""
     data = mnist(context.data, filtered=True)
-    return [(model, train_as_authors(model, data, context, seed)) for seed, model in models]
-
-
-def sound_runs(name: str, context: Context, seeds: int, train: Split, **options: Any) -> list[nn.Module]:
-    """A model trained by the sound protocol for each seed. Every model of a width gets the same epochs."""
-    width, models = train.x.shape[1], []
+    runs = []
     for seed in context.seeds(seeds):
-        models.append(build(name, context, seed, width, **options))
-        train_soundly(models[-1], train, context.pick(8 if width <= 16 else 20, 1), seed)
+        model = build(name, context, seed)
+        history = train_as_authors(model, data, context, seed)
+        runs.append(TrainedModel(model, history))
+    return runs
+
+
+def sound_runs(name: str, context: Context, seeds: int, train: Split, **options: Unpack[QNNOptions]) -> list[nn.Module]:
+    """Build the named model for each seed, and train it by the sound protocol.
+
+    Every model of one width gets the same epochs.
+    """
+    width = train.x.shape[1]
+    usual_epochs = _EPOCHS_AT_PAPER_SIZE if width <= PAPER_PIXELS else _EPOCHS_ABOVE_PAPER_SIZE
+    models = []
+    for seed in context.seeds(seeds):
+        model = build(name, context, seed, width, **options)
+        train_soundly(model, train, context.pick(usual_epochs, quick=1), seed)
+        models.append(model)
     return models
-
-
-def negation_task(split: Split) -> Split:
-    """Table 5's task: each image, labelled +1, and its negation, labelled -1."""
-    ones = torch.ones_like(split.y)
-    return Split(torch.cat([split.x, split.negated().x]), torch.cat([ones, -ones]))
