@@ -33,10 +33,8 @@ def accuracies(output):
 def test_help_imports_no_torch():
     code = "import sys, pl_negsym.cli as c; [c.main([*a, '--help'], standalone_mode=False) for a in ([], ['train'])]"
     check = "; assert not {'torch', 'pennylane', 'numpy'} & set(sys.modules)"
-    assert (
-        "--digits"
-        in subprocess.run([sys.executable, "-c", code + check], capture_output=True, check=True, text=True).stdout
-    )
+    process = subprocess.run([sys.executable, "-c", code + check], capture_output=True, check=True, text=True)
+    assert "--digits" in process.stdout
 
 
 def test_train_saves_the_model_that_it_scored():
@@ -139,8 +137,8 @@ def test_reproduce_overwrites_no_file_of_the_users(tmp_path, name, after_a_run):
         run("reproduce --quick --only plateau")
     file = tmp_path / "results" / name
     file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("a") as own:
-        own.write("my notes")
+    with file.open("a") as users_file:
+        users_file.write("my notes")
     assert "--out" in run("reproduce --quick --only plateau", status=1)
     assert file.read_text().endswith("my notes")
 

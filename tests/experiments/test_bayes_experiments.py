@@ -36,7 +36,8 @@ def test_the_top_class_calibration_error_by_hand():
 
 
 def test_bayes_binn_finds_the_posterior_of_a_clear_case():
-    x, signs = torch.eye(4).repeat(25, 1), torch.tensor([1.0, -1.0, -1.0, 1.0])
+    x = torch.eye(4).repeat(25, 1)
+    signs = torch.tensor([1.0, -1.0, -1.0, 1.0])
     learner = bayes_binn.BayesBiNN(BinaryMLP([4, 1], scale=1.0, affine=True), 100, 80, bayes_binn.Settings(1e-3))
     fit(learner, (x, 2 * x @ signs), epochs=20, progress=False)
     assert torch.equal(learner.posterior().to_module()[0].weight[0].sign(), signs)
@@ -48,7 +49,9 @@ def test_the_textbook_receiver_makes_no_error_without_noise():
 
 
 def test_the_ridge_head_is_scikit_learns():
-    x, y, query = torch.randn(1, 5, 3), torch.randn(1, 5, 1), torch.randn(1, 4, 3)
+    x = torch.randn(1, 5, 3)
+    y = torch.randn(1, 5, 1)
+    query = torch.randn(1, 4, 3)
     expected = Ridge(alpha=0.03, fit_intercept=False).fit(x[0], y[0, :, 0]).predict(query[0])
     got = feature_learners.Ridge(torch.nn.Identity())(x, y, query)
     assert got.flatten().tolist() == pytest.approx(expected.tolist(), abs=1e-3)

@@ -46,7 +46,8 @@ def test_only_amplitude_damping_breaks_the_symmetry():
 
 def test_both_theorems_hold_for_a_mixed_entangled_input():
     root = torch.randn(8, 8, dtype=torch.complex128)
-    state, weights = root @ root.mH / root.norm() ** 2, torch.randn(3, 3, dtype=torch.float64)
+    state = root @ root.mH / root.norm() ** 2
+    weights = torch.randn(3, 3, dtype=torch.float64)
 
     @qp.qnode(qp.device("default.mixed"))
     def circuit(negated):
@@ -54,20 +55,24 @@ def test_both_theorems_hold_for_a_mixed_entangled_input():
         paper_gates(torch.zeros(3), weights, "ZZ-XX-ZZ")
         return qp.expval(qp.Z(0)), qp.expval(qp.Z(2))
 
-    (f, g), (negated_f, negated_g) = circuit(False), circuit(True)
+    f, g = circuit(False)
+    negated_f, negated_g = circuit(True)
     assert min(abs(f), abs(g)) > 1e-3
     torch.testing.assert_close([f, g], [negated_f, -negated_g], atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("setting", [None, Noise(depolarizing=0.1, bit_flip=0.1, dephasing=0.1)])
 def test_both_theorems_hold_for_grey_values(setting):
-    qnn, x = random_qnn(30, "XX-ZZ-XX-ZZ", noise=setting), torch.rand(5, 30, dtype=torch.float64)
+    qnn = random_qnn(30, "XX-ZZ-XX-ZZ", noise=setting)
+    x = torch.rand(5, 30, dtype=torch.float64)
     qnn.weights.data /= 5
     torch.testing.assert_close([qnn(x), qnn.features(x)], [qnn(1 - x), -qnn.features(1 - x)], atol=1e-12, rtol=0)
 
 
 def test_erratum_q4_and_q5_differ_from_q1_and_q2_only_with_their_order_swapped():
-    q1, q4, x = random_qnn(), random_qnn(layers=LAYERS["Q4"]), torch.ones(4)
+    q1 = random_qnn()
+    q4 = random_qnn(layers=LAYERS["Q4"])
+    x = torch.ones(4)
     q4.weights.data = q1.weights.data.flip(1)
     assert not torch.allclose(q1(x), q4(x))
     counts = [count_parameters(build(name, QUICK, 0)) for name in LAYERS]
@@ -82,15 +87,17 @@ def test_erratum_a_final_xx_layer_does_nothing(name):
 
 
 def test_erratum_the_shift_of_equation_4():
-    qnn, x, y = random_qnn(), torch.ones(4), torch.ones(1)
+    qnn = random_qnn()
+    x = torch.ones(4)
+    y = torch.ones(1)
     (slope,) = torch.autograd.grad(qnn(x), qnn.weights)
 
-    def shifted(angle, of=lambda f: f):
+    def shifted(angle, loss=lambda f: f):
         values = []
         for sign in (1, -1):
             weights = qnn.weights.detach().clone()
             weights[0, 1, 0] += sign * angle
-            values.append(of(torch.func.functional_call(qnn, {"weights": weights}, x)).item())
+            values.append(loss(torch.func.functional_call(qnn, {"weights": weights}, x)).item())
         return (values[0] - values[1]) / 2
 
     assert shifted(math.pi, lambda f: hinge(f, y)) == pytest.approx(0, abs=1e-12)  # pi/2 in the paper's full angles
@@ -99,7 +106,8 @@ def test_erratum_the_shift_of_equation_4():
 
 
 def test_erratum_a_bias_keeps_the_entanglement_and_breaks_the_symmetry():
-    qnn, x = random_qnn(bias=True), torch.tensor([0.0, 1, 1, 1], dtype=torch.float64)
+    qnn = random_qnn(bias=True)
+    x = torch.tensor([0.0, 1, 1, 1], dtype=torch.float64)
 
     @qp.qnode(qp.device("default.qubit"))
     def entropy(bias):
@@ -112,7 +120,8 @@ def test_erratum_a_bias_keeps_the_entanglement_and_breaks_the_symmetry():
 
 
 def test_erratum_the_pearson_correlation_is_minus_one():
-    qnn, x = random_qnn(16), torch.rand(20, 16).round()
+    qnn = random_qnn(16)
+    x = torch.rand(20, 16).round()
     found = representations.similarities(qnn.features(x)[:, 0], qnn.features(1 - x)[:, 0])
     assert [value.item() for value in found.values()] == pytest.approx([0, -1, -1], abs=1e-9)
 
@@ -127,7 +136,8 @@ def test_erratum_table_5_is_exactly_one_half():
 
 
 def test_the_papers_filter_leaves_test_patterns_that_training_lacks():
-    every, kept = mnist(None), mnist(None, filtered=True)
+    every = mnist(None)
+    kept = mnist(None, filtered=True)
 
     def codes(split):
         return split.x.long() @ 2 ** torch.arange(16)
