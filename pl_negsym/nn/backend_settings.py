@@ -8,13 +8,12 @@ import pennylane as qp
 
 from pl_negsym.engines.noise import Noise
 from pl_negsym.plugin.backend import Backend
-from pl_negsym.plugin.options import KEEP, Keep, qnode_options, total_shots, without_gradient_options
+from pl_negsym.plugin.options import KEEP, DiffMethod, Keep, qnode_options, total_shots, without_gradient_options
 
 if TYPE_CHECKING:
     from qiskit.providers import BackendV2
 
 BackendLike: TypeAlias = "str | qp.devices.Device | BackendV2 | None"  # in quotes, since Qiskit is optional
-DiffMethod: TypeAlias = str | qp.transforms.core.Transform | None
 NoiseLike: TypeAlias = Noise | qp.NoiseModel | None
 WiresLike: TypeAlias = int | Sequence[Hashable] | None  # the number of wires, or their labels
 

@@ -22,12 +22,12 @@ from pl_negsym.distributions import BitDistribution, BlockDistribution
 from pl_negsym.distributions.blocks import in_blocks
 from pl_negsym.distributions.circuit import Ansatz
 from pl_negsym.engines.program import Workload
-from pl_negsym.nn.backend_settings import BackendLike, DiffMethod, NoiseLike
+from pl_negsym.nn.backend_settings import BackendLike, NoiseLike
 from pl_negsym.nn.bit_model import ANGLE_RATE, BitModel, check_weights, likelihood_schedule
 from pl_negsym.nn.quantum import QuantumModule
 from pl_negsym.plugin.backend import Backend
 from pl_negsym.plugin.hardware_efficient import HardwareEfficient, check_gates
-from pl_negsym.plugin.options import KEEP
+from pl_negsym.plugin.options import KEEP, DiffMethod
 from pl_negsym.randomness import current_generator
 from pl_negsym.tensors import as_real_tensor, check_values, eager
 from pl_negsym.training.plan import Plan

@@ -8,8 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from pl_negsym.nn.backend_settings import BackendLike, DiffMethod, NoiseLike
+from pl_negsym.nn.backend_settings import BackendLike, NoiseLike
 from pl_negsym.nn.qnn import QNN
+from pl_negsym.plugin.options import DiffMethod
 from pl_negsym.randomness import current_generator
 
 _INITIAL_SCALE = 0.3  # the circuits start with angles of this share of a lone QNN's. A rough value

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from pl_negsym.training import fit
-from pl_negsym.training.batches import Batches
+from pl_negsym.training.batches import Batches, Data
 from pl_negsym.training.losses import Loss, mse
 
 _KEPT_IN_STAGE = 0.7  # the share of the inputs. Dropping them all at once leaves too little to retrain from
@@ -97,7 +97,7 @@ class Retraining:
         ranking_rows: A random sample of the rows of `data`, on which to rank the inputs.
     """
 
-    def __init__(self, teacher: nn.Module, data: object, loss: str | Loss | None, options: Mapping[str, Any]) -> None:
+    def __init__(self, teacher: nn.Module, data: Data, loss: str | Loss | None, options: Mapping[str, Any]) -> None:
         self._teacher = teacher
         self._data = data
         self._loss = loss

@@ -22,16 +22,17 @@ from pl_negsym.engines.constants import indices
 from pl_negsym.engines.precision import in_double, rounds_products
 from pl_negsym.engines.star.qnn import are_bits
 from pl_negsym.nn import pruning
-from pl_negsym.nn.backend_settings import BackendLike, DiffMethod, NoiseLike
+from pl_negsym.nn.backend_settings import BackendLike, NoiseLike
 from pl_negsym.nn.qnn_checks import check_columns, check_pauli, check_range
 from pl_negsym.nn.quantum import QuantumModule
 from pl_negsym.nn.readout import ReadoutRouter
 from pl_negsym.nn.sampled_readout import SampledReadout
 from pl_negsym.plugin.backend import Backend
-from pl_negsym.plugin.options import KEEP
+from pl_negsym.plugin.options import KEEP, DiffMethod
 from pl_negsym.plugin.star_circuit import PAULI_OBSERVABLES, StarCircuit, parse_layers
 from pl_negsym.randomness import Seed, current_generator, drawing_from, seeded
 from pl_negsym.tensors import as_real_tensor, check_values, eager
+from pl_negsym.training.batches import Data
 from pl_negsym.training.losses import Loss
 
 # A step of Adam can move the output's phase by the learning rate times the number of data qubits.
@@ -313,7 +314,7 @@ class QNN(QuantumModule):
     # Pruning
 
     def pruned(
-        self, n_inputs: int, data: object, loss: str | Loss | None = None, *, seed: Seed | None = None, **options: Any
+        self, n_inputs: int, data: Data, loss: str | Loss | None = None, *, seed: Seed | None = None, **options: Any
     ) -> "QNN":
         """A new QNN that takes the same rows, and has qubits for only the `n_inputs` columns that matter most.
 

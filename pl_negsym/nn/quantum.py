@@ -18,19 +18,12 @@ from pl_negsym.engines.limits import by_rows, is_constant
 from pl_negsym.hardware.executable import import_qiskit
 from pl_negsym.hardware.jobs import Pub
 from pl_negsym.hardware.usage import Usage, total
-from pl_negsym.nn.backend_settings import (
-    BackendLike,
-    DiffMethod,
-    NoiseLike,
-    WiresLike,
-    backend_for_function,
-    backend_for_qnode,
-)
+from pl_negsym.nn.backend_settings import BackendLike, NoiseLike, WiresLike, backend_for_function, backend_for_qnode
 from pl_negsym.nn.user_circuit import InitMethod, UserCircuit, WeightShapes, initial_weights
 from pl_negsym.plugin import qasm
 from pl_negsym.plugin.backend import Backend
 from pl_negsym.plugin.counting import CountedJobs, stand_in_for
-from pl_negsym.plugin.options import KEEP, Keep
+from pl_negsym.plugin.options import KEEP, DiffMethod, Keep
 from pl_negsym.plugin.results import result_dtype
 from pl_negsym.plugin.simulators import state_bytes
 from pl_negsym.randomness import seeded
