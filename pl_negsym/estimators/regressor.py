@@ -1,22 +1,26 @@
-"""`QNNRegressor`."""
+"""The scikit-learn regressor, which trains on standardised targets and predicts them in their own units."""
 
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import check_array
-from torch import Tensor
+from sklearn.utils import Tags, check_array
+from torch import Tensor, nn
 from torch.nn import functional
 
-from pl_negsym.estimators.base import QNNEstimator, checked_weights
+from pl_negsym.estimators.base import QNNEstimator
+from pl_negsym.estimators.row_weights import checked_weights, rows_that_count
+from pl_negsym.estimators.table import TableLike
 
 
 class QNNRegressor(RegressorMixin, QNNEstimator):
-    """A regressor of one target or several, by least squares. It takes the settings of `QNNEstimator`.
+    """A scikit-learn regressor made of QNNs, which fits one target or several by least squares.
+
+    It takes the settings of `QNNEstimator`.
 
     Examples:
         >>> x = np.linspace(-2, 2, 50)[:, None]
@@ -24,31 +28,38 @@ class QNNRegressor(RegressorMixin, QNNEstimator):
         array([2.])
     """
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on `X` (rows, columns), an array, data frame or sparse matrix, and `y` (rows,) or (rows, targets)."""
-        table = self._training_table(X, y)
-        y = y.numpy(force=True) if isinstance(y, Tensor) else y
-        y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
-        self._is_one_vector = y.ndim == 1
-        table, targets, weights = self._rows_that_count(
-            table, y.reshape(len(y), -1), checked_weights(sample_weight, len(y))
-        )
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn how to encode the columns, and train the circuits and the head.
+
+        Args:
+            X: An array, data frame or sparse matrix (rows, columns) of numbers, text and missing values.
+            y: The targets (rows,) or (rows, targets).
+            sample_weight: A weight of at least 0 for each row. By default all are equal.
+        """
+        table = self._begin_fit(X, y)
+        targets = _checked_targets(y)
+        self._is_one_vector = targets.ndim == 1
+        weights = checked_weights(sample_weight, len(targets))
+        table, targets, weights = rows_that_count(table, targets.reshape(len(targets), -1), weights)
+
         scaler = StandardScaler().fit(targets, sample_weight=weights)
-        module = self._train(table, scaler.transform(targets), weights, functional.mse_loss, np.zeros(targets.shape[1]))
-        with torch.no_grad():  # so that it gives the targets in their own units
-            scale, mean = (torch.from_numpy(own).to(module.head.bias) for own in (scaler.scale_, scaler.mean_))
-            module.head.weight *= scale[:, None]
-            module.head.bias.mul_(scale).add_(mean)
+        first_outputs = np.zeros(targets.shape[1])  # the mean of each standardised target
+        module = self._train(table, scaler.transform(targets), weights, functional.mse_loss, first_outputs)
+        _undo_standardising(module.head, scaler.mean_, scaler.scale_)
         self.module_ = module
         return self
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
-        """(rows,) or (rows, targets), as `y` was."""
+    def predict(self, X: TableLike) -> NDArray[np.float64]:
+        """The predicted targets: (rows,) or (rows, targets), as `y` was in `fit`.
+
+        Args:
+            X: Rows (rows, columns), with the columns that `fit` saw.
+        """
         outputs = self._outputs(X).numpy()
         return outputs[:, 0] if self._is_one_vector else outputs
 
@@ -58,3 +69,19 @@ class QNNRegressor(RegressorMixin, QNNEstimator):
     def _restore(self, fitted: Mapping[str, Any]) -> None:
         super()._restore(fitted)
         self._is_one_vector = fitted["is_one_vector"]
+
+
+def _checked_targets(y: ArrayLike) -> NDArray[np.float64]:
+    """`y` as finite numbers (rows,) or (rows, targets)."""
+    if isinstance(y, Tensor):
+        y = y.numpy(force=True)
+    return check_array(y, ensure_2d=False, dtype=float, input_name="y")
+
+
+@torch.no_grad()
+def _undo_standardising(head: nn.Linear, means: NDArray[np.float64], spreads: NDArray[np.float64]) -> None:
+    """Change a head that gives standardised targets into one that gives them in their own units."""
+    scale = torch.from_numpy(spreads).to(head.bias)
+    offset = torch.from_numpy(means).to(head.bias)
+    head.weight.mul_(scale[:, None])
+    head.bias.mul_(scale).add_(offset)
