@@ -1,4 +1,8 @@
-"""The one router. It asks each engine what a circuit would cost, takes the fastest that fits, or refuses."""
+"""The one router. It asks each engine what a circuit would cost, takes the fastest that fits, or refuses.
+
+A `Job` is the question. Each engine answers with an *offer*: a `Route`, which is its program with the job's cost, or
+the reason why it does not take the circuit. A `Survey` lists all the offers, for `explain` and for error messages.
+"""
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -30,27 +34,30 @@ class _Engine(NamedTuple):
     """An engine, and when it is not worth asking.
 
     Attributes:
-        worth_trying_past: It is not asked to beat a route of fewer seconds.
+        plan: Makes its program, or raises `Unsupported`.
+        least_seconds: It is not asked once a route faster than this is known. These are rough values.
         yields_to: Nor is it asked about a circuit that this other engine takes, unless it is forced.
         searches: Whether making its plan takes a search, which a program's `is_best_order` rules out.
     """
 
     plan: Planner
-    worth_trying_past: float
+    least_seconds: float
     yields_to: str | None = None
     searches: bool = False
 
 
 # In the order in which they are asked. Finding a network's order takes up to a second, once for each structure.
 ENGINES = {
-    "star": _Engine(plan_star, 0.0),
-    "mps": _Engine(MpsProgram, 1e-3),
-    "vector": _Engine(plan_vector, 3e-4),
-    "mpo": _Engine(MpoProgram, 1e-3),
+    "star": _Engine(plan_star, least_seconds=0.0),
+    "mps": _Engine(MpsProgram, least_seconds=1e-3),
+    "vector": _Engine(plan_vector, least_seconds=3e-4),
+    "mpo": _Engine(MpoProgram, least_seconds=1e-3),
     # The star's sum is the best order for its network.
-    "network": _Engine(NetworkProgram, 1e-2, yields_to="star", searches=True),
+    "network": _Engine(NetworkProgram, least_seconds=1e-2, yields_to="star", searches=True),
 }
 _HEADROOM = 2  # a result is held twice while its pieces are joined
+_MOST_WIRES_SHOWN = 6  # of a gate, in a message
+_SMALLER = "Use fewer layers or fewer wires."
 
 
 class Options(NamedTuple):
@@ -87,19 +94,20 @@ class Route(NamedTuple):
 
     @property
     def engine(self) -> str:
+        """The engine's name."""
         return self.program.engine
 
     def run(self, parameters: Parameters) -> list[Tensor]:
         """The job's quantities. They can be differentiated with respect to all parameters, in the light cone or not."""
         if rounds_products(parameters.shared):
-            wide = Parameters(
-                widened(parameters.shared), widened(parameters.batched), tuple(map(widened, parameters.arrays))
-            )
-            return list(map(in_single, self.run(wide)))
+            shared, batched, *arrays = [widened(tensor) for tensor in parameters.tensors]
+            results = self.run(Parameters(shared, batched, tuple(arrays)))
+            return [in_single(result) for result in results]
         results = self.program.run(parameters, self.estimate.row_bytes)
         unused = [tensor for tensor in self.program.unused(parameters) if tensor.requires_grad]
         if not (unused and torch.is_grad_enabled()):
             return results
+        # A sum of none of their entries joins these tensors to the graph, so that their gradients are 0 and not None.
         zero = sum(tensor.real.flatten()[:0].sum() for tensor in unused)
         return [result if result.dtype == torch.bool else result + zero for result in results]
 
@@ -115,6 +123,7 @@ class NoEngine(Exception):
 
 @functools.lru_cache(maxsize=256)
 def _plan(engine: str, circuit: Circuit, quantities: tuple[Quantity, ...], dtype: torch.dtype) -> Program | Unsupported:
+    """An engine's program, or its refusal. Both are kept, and a refusal lets go of its traceback's frames."""
     try:
         with for_reuse():
             return ENGINES[engine].plan(circuit, quantities, dtype)
@@ -122,64 +131,90 @@ def _plan(engine: str, circuit: Circuit, quantities: tuple[Quantity, ...], dtype
         return refusal.with_traceback(None)
 
 
+def _quantity_bytes(quantity: Quantity, real_bytes: int) -> int:
+    complex_bytes = 2 * real_bytes
+    if isinstance(quantity, Samples):
+        return torch.int64.itemsize * quantity.shots * len(quantity.wires)  # as users get them
+    if isinstance(quantity, Probabilities):
+        return real_bytes * 2 ** len(quantity.wires)
+    if isinstance(quantity, State):
+        return complex_bytes * 2 ** len(quantity.wires)
+    if isinstance(quantity, Density):
+        return complex_bytes * 4 ** len(quantity.wires)
+    if isinstance(quantity, Distribution):
+        return 0  # it is in the engine's own form, which the engine's estimate counts
+    return real_bytes * len(quantity.words)
+
+
 def _result_bytes(job: Job) -> int:
-    """For one row."""
-    total = 0
-    for quantity in job.quantities:
-        if isinstance(quantity, Samples):
-            total += 8 * quantity.shots * len(quantity.wires)  # as the int64 that users get
-        elif isinstance(quantity, Probabilities):
-            total += job.dtype.itemsize << len(quantity.wires)
-        elif isinstance(quantity, Density | State):
-            total += 2 * job.dtype.itemsize << len(quantity.wires) * (2 if isinstance(quantity, Density) else 1)
-        elif not isinstance(quantity, Distribution):
-            total += job.dtype.itemsize * len(quantity.words)
-    return total
+    """The memory that the results take for one row."""
+    return sum(_quantity_bytes(quantity, job.dtype.itemsize) for quantity in job.quantities)
+
+
+def _route(program: Program, job: Job) -> Route:
+    """A program with the cost of the whole job."""
+    workload = job.workload
+    estimate = program.estimate(workload)
+    runs = 1 if program.takes_copies else workload.copies
+    seconds = runs * (estimate.seconds + workload.rows * estimate.row_seconds)
+
+    # A distribution is used whole. Other rows can go in pieces, down to one at a time.
+    rows_at_once = workload.rows if isinstance(job.quantities[0], Distribution) else 1
+    runs_kept = runs if workload.gradient else 1
+    working_bytes = runs_kept * (estimate.bytes + rows_at_once * estimate.row_bytes)
+    result_bytes = _HEADROOM * workload.rows * workload.copies * _result_bytes(job)
+    return Route(program, estimate, seconds, working_bytes + result_bytes)
 
 
 def _offer(engine: str, job: Job) -> Route | Unsupported:
-    other = ENGINES[engine].yields_to if job.options.engine is None else None
-    if other and isinstance(_plan(other, job.circuit, job.quantities, job.dtype), Program):
-        return Unsupported(f"it would be no cheaper than the {other}")
+    """What one engine says to a job, whatever the limits on memory and time."""
+    rival = ENGINES[engine].yields_to
+    is_forced = job.options.engine is not None
+    if rival and not is_forced and isinstance(_plan(rival, job.circuit, job.quantities, job.dtype), Program):
+        return Unsupported(f"it would be no cheaper than the {rival}")
     program = _plan(engine, job.circuit, job.quantities, job.dtype)
     if isinstance(program, Unsupported):
         return program
-    cap = job.options.max_state_wires
-    if cap is not None and program.state_wires > cap:
-        return Unsupported(f"its state has {program.state_wires} wires, past max_state_wires={cap}")
-    workload = job.workload
-    estimate = program.estimate(workload)
-    # A distribution is used whole, so its rows cannot go in pieces.
-    rows_at_once = workload.rows if isinstance(job.quantities[0], Distribution) else 1
-    results = _HEADROOM * workload.rows * workload.copies * _result_bytes(job)
-    copies = 1 if program.takes_copies else workload.copies
-    seconds = copies * (estimate.seconds + workload.rows * estimate.row_seconds)
-    n_bytes = (copies if workload.gradient else 1) * (estimate.bytes + rows_at_once * estimate.row_bytes)
-    return Route(program, estimate, seconds, n_bytes + results)
+    most_wires = job.options.max_state_wires
+    if most_wires is not None and program.state_wires > most_wires:
+        return Unsupported(f"its state has {program.state_wires} wires, past max_state_wires={most_wires}")
+    return _route(program, job)
+
+
+def _allowed_engines(job: Job) -> list[str]:
+    return [name for name in ENGINES if job.options.engine in (None, name)]
 
 
 def _fits(route: Route, most_bytes: int, most_seconds: float) -> bool:
     return route.bytes <= most_bytes and route.seconds <= most_seconds
 
 
+def _could_gain(engine: _Engine, best: Route) -> bool:
+    """Whether to ask one more engine, when a route is already known."""
+    if best.seconds < engine.least_seconds:
+        return False
+    return not (engine.searches and best.program.is_best_order)
+
+
 @functools.lru_cache(maxsize=1024)
 def _fastest(job: Job, most_bytes: int, most_seconds: float) -> Route | None:
+    """The fastest route that fits. The limits are arguments so that the cache notices when they change."""
     best = None
-    for name, engine in ENGINES.items():
-        if job.options.engine not in (None, name) or (best is not None and best.seconds < engine.worth_trying_past):
-            continue
-        if engine.searches and best is not None and best.program.is_best_order:
+    for name in _allowed_engines(job):
+        if best is not None and not _could_gain(ENGINES[name], best):
             continue
         offer = _offer(name, job)
-        if isinstance(offer, Route) and _fits(offer, most_bytes, most_seconds):
-            best = offer if best is None or offer.seconds < best.seconds else best
+        if not isinstance(offer, Route) or not _fits(offer, most_bytes, most_seconds):
+            continue
+        if best is None or offer.seconds < best.seconds:
+            best = offer
     return best
 
 
 def _verdict(offer: Route | Unsupported, labels: Sequence[Hashable]) -> str:
     if isinstance(offer, Route):
         return f"would need {limits.as_size(offer.bytes)} and {limits.as_duration(offer.seconds)}"
-    shown = [labels[wire] if labels else wire for wire in offer.wires[:6]]
+    shown = [labels[wire] if labels else wire for wire in offer.wires[:_MOST_WIRES_SHOWN]]
     return str(offer).replace("{wires}", repr(shown))
 
 
@@ -191,15 +226,17 @@ class Survey(NamedTuple):
     labels: Sequence[Hashable]
 
     def verdicts(self) -> dict[str, str]:
+        """Each engine's offer in words, with the wires under the user's labels."""
         return {name: _verdict(offer, self.labels) for name, offer in self.offers.items()}
 
 
 def _survey(job: Job, route: Route | None, labels: Sequence[Hashable]) -> Survey:
-    offers = {name: _offer(name, job) for name in ENGINES if job.options.engine in (None, name)}
+    offers = {name: _offer(name, job) for name in _allowed_engines(job)}
     return Survey(route, offers, labels)
 
 
 def _refusal(job: Job, survey: Survey, subject: str) -> Exception:
+    """The error for a job that has no route. It gives each engine's reason, and a way out."""
     verdicts = "".join(f"\n  {name}: {verdict}" for name, verdict in survey.verdicts().items())
     routes = [offer for offer in survey.offers.values() if isinstance(offer, Route)]
     advice = []
@@ -220,10 +257,8 @@ def _refusal(job: Job, survey: Survey, subject: str) -> Exception:
     )
 
 
-_SMALLER = "Use fewer layers or fewer wires."
-
-
 def _fits_in_pieces(job: Job, engine: str) -> bool:
+    """Whether an engine could run the job on one row."""
     offer = _offer(engine, job._replace(workload=job.workload._replace(rows=1)))
     return isinstance(offer, Route) and _fits(offer, limits.memory_limit(), limits.time_limit())
 

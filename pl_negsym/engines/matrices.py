@@ -4,8 +4,9 @@ A short run of rotations and fixed gates is a trigonometric polynomial in its an
 
     U(t) = sum over j of  sin(f_j . t + s_j) C_j
 
-The frequencies f, shifts s and matrices C depend only on the kinds of the gates. So all runs of the same kinds cost
-one sine and two matrix products together. A longer block is cut into such runs, called factors, which are multiplied.
+The frequencies f, shifts s and matrices C depend only on the kinds of the gates and their places, the run's *pattern*.
+So all runs of one pattern cost one sine and two matrix products together. A longer block is cut into such runs, called
+*factors*. The factors of all blocks are computed into one tensor, the *pool*, and then multiplied.
 """
 
 import functools
@@ -28,6 +29,10 @@ Item = TypeVar("Item")
 
 _MAX_FREQUENCIES = 27  # in a factor: three controlled rotations. Past that, a matrix product costs less than the sines
 
+# Roughly, the torch calls for the factors of one pattern, and for one round of products.
+_PATTERN_CALLS = 7
+_ROUND_CALLS = 6
+
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     """The items of each key, in order of first appearance."""
@@ -42,18 +47,29 @@ def joined(parts: Sequence[Tensor]) -> Tensor:
     if len(parts) == 1:
         return parts[0]
     rows = max(part.shape[0] for part in parts)
-    return torch.cat([part if part.shape[0] == rows else part.expand(rows, *part.shape[1:]) for part in parts], 1)
+    expanded = []
+    for part in parts:
+        if part.shape[0] != rows:
+            part = part.expand(rows, *part.shape[1:])
+        expanded.append(part)
+    return torch.cat(expanded, 1)
 
 
 def embedded(matrix: Tensor, places: Sequence[int], n_places: int, dimension: int = 2) -> Tensor:
-    """Matrices (..., size, size) on some `places` of a block, as matrices on all of them."""
+    """Matrices (..., size, size) on some `places` among a block's wires, as matrices on all `n_places` of them.
+
+    `dimension` is that of one wire: 2 for amplitudes, and 4 for Pauli means.
+    """
     if list(places) == list(range(n_places)):
         return matrix
-    order = [*places, *(place for place in range(n_places) if place not in places)]
-    identity = torch.eye(dimension ** (n_places - len(places)), dtype=matrix.dtype, device=matrix.device)
+    # Take the Kronecker product with the identity on the other places, and then put the wires' axes in order.
+    others = [place for place in range(n_places) if place not in places]
+    identity = torch.eye(dimension ** len(others), dtype=matrix.dtype, device=matrix.device)
     wide = matrix[..., :, None, :, None] * identity[:, None, :]
-    axes = [1 + order.index(place) for place in range(n_places)]
-    wide = wide.reshape(-1, *[dimension] * (2 * n_places)).permute(0, *axes, *(axis + n_places for axis in axes))
+    order = [*places, *others]
+    row_axes = [1 + order.index(place) for place in range(n_places)]
+    column_axes = [axis + n_places for axis in row_axes]
+    wide = wide.reshape(-1, *[dimension] * (2 * n_places)).permute(0, *row_axes, *column_axes)
     return wide.reshape(*matrix.shape[:-2], dimension**n_places, dimension**n_places)
 
 
@@ -74,12 +90,28 @@ class Selection:
         return pool if self._indices is None else pool.index_select(1, self._indices.like(pool))
 
 
+def _after_round(sequences: Sequence[Sequence[int]], n_products: int) -> list[list[int]]:
+    """The sequences' places in the next pool, which holds the pairs' products and then the unpaired matrices."""
+    product_places = itertools.count()
+    unpaired_places = itertools.count(n_products)
+    halved = []
+    for sequence in sequences:
+        places = [next(product_places) for _ in range(len(sequence) // 2)]
+        if len(sequence) % 2:
+            places.append(next(unpaired_places))
+        halved.append(places)
+    return halved
+
+
 class OrderedProducts:
     """Multiplies sequences of matrices from one pool, all at once, by halving every sequence in each round.
 
     Args:
         sequences: For each product, the places in the pool of its matrices, the first to be applied first.
         count: The size of the pool.
+
+    Attributes:
+        calls: Roughly, the torch calls that it takes.
     """
 
     def __init__(self, sequences: Sequence[Sequence[int]], count: int) -> None:
@@ -90,16 +122,23 @@ class OrderedProducts:
             unpaired = [sequence[-1] for sequence in sequences if len(sequence) % 2]
             rest = Selection(unpaired, count) if unpaired else None
             self._rounds.append((Selection(earlier, count), Selection(later, count), rest))
-            products, leftovers = itertools.count(), itertools.count(len(earlier))
-            sequences = [
-                [*itertools.islice(products, len(own) // 2), *itertools.islice(leftovers, len(own) % 2)]
-                for own in sequences
-            ]
+            sequences = _after_round(sequences, len(earlier))
             count = len(earlier) + len(unpaired)
         self._results = Selection([sequence[0] for sequence in sequences], count)
+        self.calls = _ROUND_CALLS * len(self._rounds)
 
-    def __len__(self) -> int:
-        return len(self._rounds)
+    @classmethod
+    def for_blocks(cls, block_numbers: Sequence[int], groups: Sequence[Sequence[int]]) -> "OrderedProducts":
+        """The product of each block's factors, from a pool that is filled group by group.
+
+        Args:
+            block_numbers: Which block each factor belongs to. They rise, and no block is left out.
+            groups: The numbers of the factors that are computed together.
+        """
+        place_in_pool = {factor: place for place, factor in enumerate(itertools.chain(*groups))}
+        sequences = grouped(range(len(block_numbers)), lambda factor: block_numbers[factor])
+        places = [[place_in_pool[factor] for factor in sequence] for sequence in sequences]
+        return cls(places, len(block_numbers))
 
     def __call__(self, pool: Tensor) -> Tensor:
         """(rows, count, ..., size, size) -> (rows, sequences, ..., size, size)."""
@@ -114,7 +153,18 @@ _Pattern = tuple[tuple[Hashable, tuple[int, ...], bool], ...]
 
 
 def _pattern(factor: Block) -> _Pattern:
-    return tuple((gate.kind, tuple(map(factor.wires.index, gate.wires)), gate.batched) for gate in factor.gates)
+    return tuple((gate.kind, places_in(factor, gate), gate.batched) for gate in factor.gates)
+
+
+def places_in(block: Block, gate: Gate) -> tuple[int, ...]:
+    """Where a gate's wires are among those of its block."""
+    return tuple(block.wires.index(wire) for wire in gate.wires)
+
+
+def _count_frequencies(gate: Gate) -> int:
+    if not isinstance(gate.kind, PauliGate):
+        return _MAX_FREQUENCIES + 1  # a given matrix, which then shares its factor with no other gate
+    return len(gate.kind.spectrum) if gate.kind.takes_angle else 1
 
 
 def _factors(block: Block) -> Iterator[Block]:
@@ -122,15 +172,13 @@ def _factors(block: Block) -> Iterator[Block]:
     run: list[Gate] = []
     frequencies = 1
     for gate in block.gates:
-        if isinstance(gate.kind, PauliGate):
-            own = len(gate.kind.spectrum) if gate.kind.takes_angle else 1
-        else:
-            own = _MAX_FREQUENCIES + 1
-        if run and frequencies * own > _MAX_FREQUENCIES:
+        gate_frequencies = _count_frequencies(gate)
+        if run and frequencies * gate_frequencies > _MAX_FREQUENCIES:
             yield Block(block.wires, tuple(run))
-            run, frequencies = [], 1
+            run = []
+            frequencies = 1
         run.append(gate)
-        frequencies *= own
+        frequencies *= gate_frequencies
     yield Block(block.wires, tuple(run))
 
 
@@ -139,23 +187,32 @@ def _exponential_series(pattern: _Pattern, n_wires: int) -> dict[tuple[float, ..
     series: dict[tuple[float, ...], NDArray] = {(): np.eye(2**n_wires, dtype=complex)}
     for kind, places, _ in pattern:
         assert isinstance(kind, PauliGate)
-        own = {(f,): matrix for f, matrix in kind.spectrum.items()} if kind.takes_angle else {(): kind.matrix}
-        wide = {f: embedded(torch.from_numpy(matrix), places, n_wires).numpy() for f, matrix in own.items()}
-        series = {earlier + f: matrix @ product for earlier, product in series.items() for f, matrix in wide.items()}
+        gate_series: dict[tuple[float, ...], NDArray]
+        if kind.takes_angle:
+            gate_series = {(frequency,): matrix for frequency, matrix in kind.spectrum.items()}
+        else:
+            gate_series = {(): kind.matrix}
+        for frequencies, matrix in gate_series.items():
+            gate_series[frequencies] = embedded(torch.from_numpy(matrix), places, n_wires).numpy()
+        pairs = itertools.product(series.items(), gate_series.items())
+        series = {earlier + later: matrix @ product for (earlier, product), (later, matrix) in pairs}
     return series
 
 
 @functools.lru_cache(maxsize=4096)
-def sine_series(pattern: _Pattern, n_wires: int) -> tuple[NDArray, NDArray, NDArray]:
+def _sine_series(pattern: _Pattern, n_wires: int) -> tuple[NDArray, NDArray, NDArray]:
     """A factor's frequencies (angles, terms), shifts (terms,) and matrices (terms, size, size)."""
-    matrices: dict[tuple[tuple[float, ...], float], NDArray] = {}
+    matrices: dict[tuple[tuple[float, ...], float], NDArray] = {}  # under their frequencies and their shift
     for frequencies, matrix in _exponential_series(pattern, n_wires).items():
         # f and -f share their sine and their cosine, which is the sine shifted by pi / 2.
-        positive = max(frequencies, tuple(-f for f in frequencies))
+        negated = tuple(-frequency for frequency in frequencies)
+        positive = max(frequencies, negated)
         sign = 1 if positive == frequencies else -1
-        matrices[positive, np.pi / 2] = matrices.get((positive, np.pi / 2), 0) + matrix
+        cosine = (positive, np.pi / 2)
+        sine = (positive, 0.0)
+        matrices[cosine] = matrices.get(cosine, 0) + matrix
         if any(frequencies):
-            matrices[positive, 0.0] = matrices.get((positive, 0.0), 0) + 1j * sign * matrix
+            matrices[sine] = matrices.get(sine, 0) + 1j * sign * matrix
     terms = {key: without_rounding(matrix) for key, matrix in matrices.items()}
     terms = {key: matrix for key, matrix in terms.items() if matrix.any()}
     frequency_rows, shifts = zip(*terms, strict=True)
@@ -166,22 +223,24 @@ class _Polynomials:
     """Factors of one pattern of rotations and fixed gates."""
 
     def __init__(self, factors: Sequence[Block], is_real: bool) -> None:
-        frequencies, shifts, matrices = sine_series(_pattern(factors[0]), len(factors[0].wires))
+        frequencies, shifts, matrices = _sine_series(_pattern(factors[0]), len(factors[0].wires))
         self._is_real = is_real
         self._shape = (-1, len(factors), *matrices.shape[1:])
         rotations = [[gate for gate in factor.gates if gate.kind.takes_angle] for factor in factors]
         batched = np.array([gate.batched for gate in rotations[0]], bool)
-        slots = np.array([[gate.slot for gate in own] for own in rotations], np.int64)
+        slots = np.array([[gate.slot for gate in gates] for gates in rotations], np.int64)
         self._shared_slots = indices(slots[:, ~batched].ravel())
         self._batched_slots = indices(slots[:, batched].ravel())
         self._shared_frequencies = Constant(frequencies[~batched])
         self._batched_frequencies = Constant(frequencies[batched])
         self._shifts = Constant(np.tile(shifts, (len(factors), 1)))
         # Real and imaginary parts side by side, so that the product with the real sines is real too.
-        self._matrices = Constant((matrices.real if is_real else matrices.view(float)).reshape(len(shifts), -1))
+        entries = matrices.real if is_real else matrices.view(float)
+        self._matrices = Constant(entries.reshape(len(shifts), -1))
 
     def __call__(self, parameters: Parameters) -> Tensor:
-        shared, count = parameters.shared, self._shape[1]
+        shared = parameters.shared
+        count = self._shape[1]
         phases = self._shifts.like(shared)
         if self._shared_slots.array.size:
             angles = shared.index_select(0, self._shared_slots.like(shared)).view(count, -1)
@@ -190,7 +249,9 @@ class _Polynomials:
             angles = parameters.batched.index_select(1, self._batched_slots.like(shared))
             phases = phases + angles.view(parameters.rows, count, -1) @ self._batched_frequencies.like(shared)
         entries = phases.sin() @ self._matrices.like(shared)
-        return entries.view(self._shape) if self._is_real else torch.view_as_complex(entries.view(*self._shape, 2))
+        if self._is_real:
+            return entries.view(self._shape)
+        return torch.view_as_complex(entries.view(*self._shape, 2))
 
 
 class _GivenMatrices:
@@ -221,30 +282,37 @@ class Matrices:
     """
 
     def __init__(self, blocks: Sequence[Block], *, is_real: bool = False) -> None:
-        factors = [(index, factor) for index, block in enumerate(blocks) for factor in _factors(block)]
-        groups = grouped(range(len(factors)), lambda number: _pattern(factors[number][1]))
-        place_in_pool = {number: place for place, number in enumerate(itertools.chain(*groups))}
-        sequences: list[list[int]] = [[] for _ in blocks]
-        for number, (index, _) in enumerate(factors):
-            sequences[index].append(place_in_pool[number])
+        factors = []
+        block_numbers = []
+        for number, block in enumerate(blocks):
+            for factor in _factors(block):
+                factors.append(factor)
+                block_numbers.append(number)
+        groups = grouped(range(len(factors)), lambda number: _pattern(factors[number]))
         self._groups: list[Callable[[Parameters], Tensor]] = []
         for group in groups:
-            own = [factors[number][1] for number in group]
-            is_given = any(isinstance(gate.kind, MatrixGate) for gate in own[0].gates)
-            self._groups.append(_GivenMatrices(own) if is_given else _Polynomials(own, is_real))
-        self._products = OrderedProducts(sequences, len(factors))
-        self.calls = 7 * len(groups) + 6 * len(self._products)
+            members = [factors[number] for number in group]
+            is_given = any(isinstance(gate.kind, MatrixGate) for gate in members[0].gates)
+            self._groups.append(_GivenMatrices(members) if is_given else _Polynomials(members, is_real))
+        self._products = OrderedProducts.for_blocks(block_numbers, groups)
+        self.calls = _PATTERN_CALLS * len(groups) + self._products.calls
 
     def __call__(self, parameters: Parameters) -> Tensor:
-        """(rows or 1, blocks, size, size)."""
+        """The unitaries (rows or 1, blocks, size, size)."""
         return self._products(joined([group(parameters) for group in self._groups]))
 
 
 @functools.cache
 def _conditioning(side: int, basis: str) -> Constant:
-    turn = functools.reduce(np.matmul, [gate.matrix for gate in reversed(TURNS[basis])], LETTERS["I"])
-    pattern = ["sa,sb,ik,jl->aibjskl", "sa,sb,ik,jl->iajbskl"][side]
-    return Constant(np.einsum(pattern, turn, turn.conj(), LETTERS["I"], LETTERS["I"]).reshape(16, 8))
+    """The matrix (16, 8) that takes a two-qubit gate's entries to those that `conditional` gives."""
+    identity = LETTERS["I"]
+    turn = identity
+    for gate in TURNS[basis]:
+        turn = gate.matrix @ turn
+    # The eigenvector s; the gate's row and column, a and b on the wire `side` and i and j on the other; the result's.
+    entries = "aibj" if side == 0 else "iajb"
+    weights = np.einsum(f"sa,sb,ik,jl->{entries}skl", turn, turn.conj(), identity, identity)
+    return Constant(weights.reshape(16, 8))
 
 
 def conditional(matrices: Tensor, side: int, basis: str) -> Tensor:
@@ -267,8 +335,10 @@ def kronecker(factors: Tensor) -> Tensor:
         count //= 2
         left, right = factors.reshape(-1, count, 2, height, 1, width, 1).unbind(2)
         factors = left * right.view(-1, count, 1, height, 1, width)
-        height, width = height**2, width**2
+        height *= height
+        width *= width
     for last in reversed(leftovers):
         factors = factors.reshape(-1, height, 1, width, 1) * last.unsqueeze(3)
-        height, width = height * last.shape[2], width * last.shape[3]
+        height *= last.shape[2]
+        width *= last.shape[3]
     return factors.reshape(*lead, height, width)

@@ -6,7 +6,7 @@ them follow from the means of *words*, which are products of one-qubit operators
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -33,11 +33,12 @@ from pl_negsym.circuit.quantities import (
 from pl_negsym.engines import tables
 from pl_negsym.engines.constants import Constant, indices
 from pl_negsym.engines.limits import can_branch, memory_limit
-from pl_negsym.engines.transfer import PAULIS, density_from_paulis
+from pl_negsym.engines.superoperators import PAULIS, density_from_paulis
 
 Prepared = TypeVar("Prepared")  # what an engine computes once from the parameters, and all the quantities then share
 
 CALL_SECONDS = 4e-6  # a torch call on small tensors, with its share of the backward pass
+MOST_COUNTED_WIRES = 100  # in the estimate for a table. So many are far past any limit, and its size is still a float
 
 _HUGE_COUNT = 10**100  # far past any limit, and still a float
 _PIECES_IN_LIMIT = 8  # a piece of a batch takes at most this share of the memory limit, which leaves room for the rest
@@ -110,6 +111,20 @@ class Estimate(NamedTuple):
     row_seconds: float
     bytes: int
     row_bytes: int
+
+
+class Work(NamedTuple):
+    """The torch calls of some part of a program, and the numbers that it writes and multiplies for each row."""
+
+    calls: int = 0
+    numbers: int = 0
+    products: int = 0
+
+    @classmethod
+    def total(cls, parts: Iterable["Work"]) -> "Work":
+        """The work of several parts together."""
+        calls, numbers, products = zip(*parts, strict=True)
+        return cls(sum(calls), sum(numbers), sum(products))
 
 
 class Operators(NamedTuple):

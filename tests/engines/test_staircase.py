@@ -1,4 +1,4 @@
-"""The chain engine against a gate-by-gate default.qubit circuit."""
+"""The Born machine's matrix product state against a gate-by-gate default.qubit circuit."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from pl_negsym.circuit import Parameters
 from pl_negsym.circuit.templates import NoisePlaces, staircase_template
 from pl_negsym.engines import tables
 from pl_negsym.engines.limits import SizeError
-from pl_negsym.engines.mps import bits as chain
+from pl_negsym.engines.mps import bits as mps
 from pl_negsym.engines.mps.staircase import Staircase
 from tests.born_oracles import assert_fits, born_probs, strings
 from tests.oracles import derivatives
@@ -51,10 +51,10 @@ def test_values_and_two_derivatives(n, depth, rotations, entangler, special, see
     expected = born_probs(weights, rotations, entangler)
     likely = expected.detach() > 1e-3
     ours = [
-        chain.probs(sites),
+        mps.probs(sites),
         on_vector.distribution(weights).probs(),
-        chain.expectation(sites, table)[None],
-        chain.log_prob(sites, strings(n)[likely]),
+        mps.expectation(sites, table)[None],
+        mps.log_prob(sites, strings(n)[likely]),
     ]
     theirs = [expected, expected, (expected @ table)[None], expected[likely].log()]
     assert_same_derivatives(torch.cat(ours), lambda: torch.cat(theirs), weights)
@@ -66,17 +66,17 @@ def test_readout_error_is_a_confusion_matrix_on_each_bit(depth, rotations):
     flips = (strings(5)[:, None] != strings(5)).sum(-1).double()
     expected = (0.1**flips * 0.9 ** (5 - flips)) @ born_probs(weights, rotations)
     sites = sites_of(weights, rotations)
-    torch.testing.assert_close(tables.flip_table(chain.probs(sites), 0.1), expected)
-    assert_fits(tables.flip_bits(chain.sample(sites, 20_000), 0.1), expected)
-    assert_same_derivatives(chain.log_prob(sites, strings(5), 0.1), expected.log, weights)
+    torch.testing.assert_close(tables.flip_table(mps.probs(sites), 0.1), expected)
+    assert_fits(tables.flip_bits(mps.sample(sites, 20_000), 0.1), expected)
+    assert_same_derivatives(mps.log_prob(sites, strings(5), 0.1), expected.log, weights)
 
 
 @pytest.mark.parametrize(("depth", "k"), [(0, 20_000), (2, 500), (2, 50_000), (5, 5_000)])
 @pytest.mark.parametrize("rotations", [("RY",), ("RY", "RX")])
 def test_samples_of_each_task_fit_its_distribution(depth, k, rotations):
     weights = torch.randn(2, depth + 1, 7, len(rotations))
-    for own, bits in zip(weights, chain.sample(sites_of(weights, rotations), k), strict=True):
-        assert_fits(bits, born_probs(own.double(), rotations))
+    for task_weights, bits in zip(weights, mps.sample(sites_of(weights, rotations), k), strict=True):
+        assert_fits(bits, born_probs(task_weights.double(), rotations))
 
 
 def test_frequencies_are_multinomial():
@@ -90,22 +90,22 @@ def test_a_wide_ghz_state_gives_only_its_two_strings():
     weights = torch.zeros(2, 3000, 1)
     weights[0, 0] = math.pi / 2
     sites = sites_of(weights)
-    assert chain.sample(sites, 64).sum(-1).unique().tolist() == [0, 3000]
+    assert mps.sample(sites, 64).sum(-1).unique().tolist() == [0, 3000]
     bits = torch.zeros(2, 3000)
     bits[1, 1500] = 1
-    assert chain.log_prob(sites, bits).tolist() == [pytest.approx(-math.log(2)), -math.inf]
+    assert mps.log_prob(sites, bits).tolist() == [pytest.approx(-math.log(2)), -math.inf]
 
 
 def test_float32_log_prob_at_10_000_qubits():
     weights = 2 * torch.randn(3, 10_000, 1)
-    bits = torch.cat([chain.sample(sites_of(weights), 2), torch.randint(2, (2, 10_000))])
+    bits = torch.cat([mps.sample(sites_of(weights), 2), torch.randint(2, (2, 10_000))])
     state = torch.eye(4, dtype=torch.float64)[[0] * 4]
     expected = torch.zeros(4, dtype=torch.float64)
     for site, column in zip(sites_of(weights.double()), bits.T, strict=True):
         state = torch.einsum("ka,akb->kb", state, site[:, column])
         expected += 2 * state.norm(dim=1).log()
         state = state / state.norm(dim=1, keepdim=True)
-    got = chain.log_prob(sites_of(weights.requires_grad_()), bits)
+    got = mps.log_prob(sites_of(weights.requires_grad_()), bits)
     torch.testing.assert_close(got.double(), expected, rtol=1e-5, atol=0)
     assert torch.autograd.grad(got.sum(), weights)[0].isfinite().all()
 
@@ -114,14 +114,14 @@ def test_float32_log_prob_at_10_000_qubits():
 def test_an_unlikely_string_does_not_underflow_beside_an_unreachable_branch(n):
     weights = torch.zeros(2, n, 1)
     weights[1] = 0.2
-    got = chain.log_prob(sites_of(weights), torch.ones(1, n))
+    got = mps.log_prob(sites_of(weights), torch.ones(1, n))
     assert got.item() == pytest.approx(2 * n * math.log(math.sin(0.1)), rel=1e-5)
 
 
 def test_many_rows_go_in_pieces_with_the_same_result():
     sites = sites_of(torch.randn(3, 9, 1, dtype=torch.float64))
     index = torch.randint(2**9, (30_000,))
-    torch.testing.assert_close(chain.log_prob(sites, strings(9)[index]), chain.probs(sites).log()[index])
+    torch.testing.assert_close(mps.log_prob(sites, strings(9)[index]), mps.probs(sites).log()[index])
 
 
 def test_bits_and_indices_are_in_pennylanes_order():
@@ -131,8 +131,8 @@ def test_bits_and_indices_are_in_pennylanes_order():
 
 def test_sizes_past_the_limit_are_refused():
     with pytest.raises(SizeError, match="all strings of 100 bits"):
-        chain.probs(sites_of(torch.zeros(2, 100, 1)))
+        mps.probs(sites_of(torch.zeros(2, 100, 1)))
     with pytest.raises(SizeError, match="A Born machine of 100 qubits"):
         BornMachine(100, depth=20)
     with pytest.raises(SizeError, match="Draw fewer"):
-        chain.sample(sites_of(torch.zeros(2, 100, 1)), 10**9)
+        mps.sample(sites_of(torch.zeros(2, 100, 1)), 10**9)

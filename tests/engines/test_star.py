@@ -1,3 +1,5 @@
+"""The QNN's fast way against PennyLane's simulators."""
+
 import math
 
 import pennylane as qp
@@ -18,9 +20,12 @@ OFFSETS = [0, 1e-13, 1e-9, 1e-6, 9e-5, 2e-4, 1e-2, 4e-2]
 
 @st.composite
 def cases(draw, max_layers=8, max_width=4):
+    """A QNN and its inputs. Some of its angles are at or near multiples of pi/2, where factors vanish."""
     torch.manual_seed(draw(st.integers(0, 2**31)))
-    first, depth = draw(st.integers(0, 1)), draw(st.integers(1, max_layers))
-    kinds = range(first, first + depth) if draw(st.booleans()) else torch.randint(2, (depth,)).tolist()
+    first = draw(st.integers(0, 1))
+    depth = draw(st.integers(1, max_layers))
+    alternates = draw(st.booleans())
+    kinds = range(first, first + depth) if alternates else torch.randint(2, (depth,)).tolist()
     qnn = QNN(
         draw(st.integers(1, max_width)),
         draw(st.integers(1, 2)),
@@ -33,10 +38,11 @@ def cases(draw, max_layers=8, max_width=4):
         for parameter in qnn.parameters():
             parameter.uniform_(-4, 4)
         special = torch.randint_like(qnn.weights, -4, 5) * (math.pi / 2) + draw(st.sampled_from(OFFSETS))
-        qnn.weights.copy_(special.where(torch.rand_like(special) < draw(st.sampled_from([0, 0.5, 1])), qnn.weights))
+        is_special = torch.rand_like(special) < draw(st.sampled_from([0, 0.5, 1]))
+        qnn.weights.copy_(special.where(is_special, qnn.weights))
     x = torch.rand(3, qnn.in_features, dtype=torch.float64)
-    x = {"bits": x.round(), "grey": x.clone().requires_grad_(), "corners": x.round().requires_grad_()}
-    return qnn, x[draw(st.sampled_from(["bits", "bits", "grey", "corners"]))]
+    inputs = {"bits": x.round(), "grey": x.clone().requires_grad_(), "corners": x.round().requires_grad_()}
+    return qnn, inputs[draw(st.sampled_from(["bits", "bits", "grey", "corners"]))]
 
 
 def inputs_of(qnn, x):
@@ -45,6 +51,11 @@ def inputs_of(qnn, x):
 
 @pytest.fixture(params=["star", "vector"])
 def device(request, monkeypatch):
+    """The star engine, whose formulas assume `StarTemplate`'s structure, or one that runs the template's gates.
+
+    Holding both to one reference is what keeps those formulas and the template the same circuit. With the two bounds at
+    0, these small cases take the ways that are meant for large ones.
+    """
     monkeypatch.setattr(star, "_FEW_FACTORS", 0)
     monkeypatch.setattr(star, "_MANY_INPUTS", 0)
     return qp.device("negsym.qubit", engine=request.param)

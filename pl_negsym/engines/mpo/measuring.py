@@ -1,6 +1,5 @@
 """Means, tables and samples from sites (rows or 1, sites, letters, terms, bond, bond) and their edge (height, bond)."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,21 +8,24 @@ from torch import Tensor
 
 from pl_negsym.engines import chains
 from pl_negsym.engines.constants import indices
-from pl_negsym.engines.limits import require_memory
+from pl_negsym.engines.limits import require_memory, require_samples
 from pl_negsym.engines.matrices import Selection, grouped
-from pl_negsym.engines.mps.observables import span
+from pl_negsym.engines.mps.observables import span, spelled_out
 from pl_negsym.randomness import current_generator
 
 _COPIES = 6  # of the sites that words span, with their products and gradients
 
 
 def closed(products: Tensor, edge: Tensor) -> Tensor:
-    """The value (...) of each term's product (..., terms, bond, bond) of all the sites."""
+    """The mean (...) that each term's product (..., terms, bond, bond) of all the sites gives: their traces, summed."""
     return products.diagonal(0, -2, -1)[..., : len(edge)].sum((-2, -1))
 
 
 def environments(traced: Tensor, edge: Tensor) -> Tensor:
-    """For sites of one letter, the derivative of the chain's value with respect to each. It has their shape."""
+    """For sites of one letter, the derivative of the mean with respect to each site. It has their shape.
+
+    The mean is linear in each site. So with one site replaced, it is the sum of the new one's entries times these.
+    """
     return chains.prefixes(edge, traced).mT @ chains.suffixes(edge.T, traced).mT
 
 
@@ -35,12 +37,9 @@ class WordMeans:
         self._groups = []
         for group in groups:
             spans = [span(words[number]) for number in group]
-            chosen = [
-                [letters.index(words[number].get(site, "I")) for site in own]
-                for number, own in zip(group, spans, strict=True)
-            ]
+            chosen = [[letters.index(letter) for letter in spelled_out(words[number])] for number in group]
             self._groups.append((indices(np.transpose(spans)), indices(np.transpose(chosen))))
-        self._in_order = Selection(np.argsort(list(itertools.chain(*groups))).tolist(), len(words))
+        self._in_order = Selection.ungrouping(groups)
         self.spanned = sum(len(span(word)) for word in words)
 
     def __call__(self, sites: Tensor, edge: Tensor) -> Tensor:
@@ -79,19 +78,21 @@ def _rescaled(values: Tensor) -> Tensor:
 def sample(sites: Tensor, edge: Tensor, shots: int) -> Tensor:
     """Booleans (rows, shots, sites) from sites of the letters "0" and "1". Their sum need not be normalised."""
     rows, n, _, terms, bond, _ = sites.shape
-    require_memory(16 * rows * shots * n, f"{rows * shots:,} samples of {n:,} bits", "Draw fewer at a time.")
+    require_samples(rows * shots, n)
     each = sites.unbind(1)
-    rights = [edge.T.expand(rows, terms, -1, -1)]
-    for site in each[:0:-1]:
+    rights = [edge.T.expand(rows, terms, -1, -1)]  # the product of the later sites, summed over their bits
+    for site in reversed(each[1:]):
         rights.append(_rescaled(site.sum(1) @ rights[-1]))
     uniforms = sites.new_empty(n, rows, shots).uniform_(generator=current_generator(sites.device))
-    left = edge.expand(rows, terms, shots, -1, -1)
+    left = edge.expand(rows, terms, shots, -1, -1)  # the product of the earlier sites, at the bits that were drawn
     bits = []
     for site, right, uniform in zip(each, reversed(rights), uniforms, strict=True):
         options = (left.flatten(2, 3)[:, None] @ site).view(rows, 2, terms, shots, len(edge) * bond)
-        of_zero, of_one = (options @ right.mT.flatten(2)[:, None, :, :, None]).sum((2, 4)).clamp_min(0).unbind(1)
-        is_one = uniform * (of_zero + of_one) >= of_zero
+        closing = right.mT.flatten(2)[:, None, :, :, None]
+        chance_of_zero, chance_of_one = (options @ closing).sum((2, 4)).clamp_min(0).unbind(1)
+        is_one = uniform * (chance_of_zero + chance_of_one) >= chance_of_zero
         chosen = torch.where(is_one[:, None, :, None], options[:, 1], options[:, 0])
-        left = (chosen / torch.where(is_one, of_one, of_zero)[:, None, :, None]).unflatten(3, edge.shape)
+        chance = torch.where(is_one, chance_of_one, chance_of_zero)
+        left = (chosen / chance[:, None, :, None]).unflatten(3, edge.shape)
         bits.append(is_one)
     return torch.stack(bits, -1)

@@ -16,7 +16,7 @@ class SiteBuilder(ABC):
         wires: The wire of each site.
         gates: The gates that each site depends on.
         bond: The side of a site's matrices.
-        terms: How many chains are summed.
+        terms: How many products of sites are summed.
         edge_rows: The height of the edge.
         calls: Roughly, the torch calls that `sites` takes.
     """
@@ -30,4 +30,7 @@ class SiteBuilder(ABC):
 
     @abstractmethod
     def sites(self, parameters: Parameters, covectors: Tensor) -> Tensor:
-        """(rows or 1, sites, letters, terms, bond, bond), for each site's letters as covectors (sites, letters, 4)."""
+        """Each site's matrix for each letter and term: (rows or 1, sites, letters, terms, bond, bond).
+
+        `covectors` (sites, letters, 4) holds each site's letters, as `pauli_covectors` gives them.
+        """

@@ -1,13 +1,13 @@
 """The sites of a circuit that needs few qubits at a time; see `circuit.reuse`.
 
-A site is one stage: the map from the Pauli means of the wires that are live before it to those that are live after.
+Such a circuit runs in *stages*, each of which applies the gates that one more wire needs and then finishes that wire. A
+wire is *live* from its first gate until then. A site is one stage: the map from the Pauli means of the wires that are
+live before it to those that are live after.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -18,10 +18,14 @@ from pl_negsym.engines.constants import indices
 from pl_negsym.engines.matrices import Selection, grouped, joined
 from pl_negsym.engines.mpo.sites import MAX_BOND, SiteBuilder
 from pl_negsym.engines.program import Unsupported, require_one_or_two_wires
-from pl_negsym.engines.transfer import Maps, PauliTensors
+from pl_negsym.engines.superoperators import PAULI_BASIS_CALLS, Maps, PauliTensors
 
-_MOST_PASSING = (MAX_BOND.bit_length() - 1) // 2  # wires that stay live from one stage to the next
+_MOST_PASSING = (MAX_BOND.bit_length() - 1) // 2  # wires that stay live between stages. The bond is 4 to that power
 _MOST_LIVE = _MOST_PASSING + 2  # within a stage
+
+# Roughly, the torch calls for the stages of one shape, and for each of their steps.
+_SHAPE_CALLS = 8
+_STEP_CALLS = 6
 
 
 class _Pool(NamedTuple):
@@ -56,6 +60,8 @@ def _apply(matrices: Tensor, places: Sequence[int], maps: Tensor) -> Tensor:
 
 
 class Stages(SiteBuilder):
+    """Builds one site for each stage."""
+
     terms = 1
     edge_rows = 1
 
@@ -64,37 +70,45 @@ class Stages(SiteBuilder):
         starts, blocks = PauliTensors.fused(gates, wires)
         self._start_of = {block.wires[0]: block for block in starts}
         self._pools: dict[_Pool, list[Block]] = {}
-        self.wires, self.gates = [], []
+        self.wires = []
+        self.gates = []
         live: list[int] = []
-        shapes, members = [], []
-        for stage in reuse.stages([{wire: block.basis(wire) for wire in block.wires} for block in blocks], wires):
+        shapes = []
+        places_of_stages = []
+        bases = [{wire: block.basis(wire) for wire in block.wires} for block in blocks]
+        for stage in reuse.stages(bases, wires):
             shape, places_in_pools = self._add_stage([blocks[number] for number in stage.gates], stage.finished, live)
             shapes.append(shape)
-            members.append(places_in_pools)
+            places_of_stages.append(places_in_pools)
         self.bond = 4 ** max(shape.entering for shape in shapes)
+        self._maps = {pool: Maps(members) for pool, members in self._pools.items()}
 
-        self._maps = {pool: Maps(own) for pool, own in self._pools.items()}
-        alike = grouped(range(len(shapes)), shapes.__getitem__)
+        alike = grouped(range(len(shapes)), lambda number: shapes[number])
         self._groups = []
         for group in alike:
             shape = shapes[group[0]]
-            columns = zip(shape.steps, zip(*(members[number] for number in group), strict=True), strict=True)
-            selections = [Selection(column, len(self._pools[pool])) for (pool, _), column in columns]
+            selections = []  # for each step, the block of each of the group's stages
+            for step, (pool, _) in enumerate(shape.steps):
+                places = [places_of_stages[number][step] for number in group]
+                selections.append(Selection(places, len(self._pools[pool])))
             self._groups.append((shape, indices(group), selections))
-        self._in_order = Selection(np.argsort(list(itertools.chain(*alike))).tolist(), len(shapes))
-        self.calls = sum(maps.calls + 8 for maps in self._maps.values())
-        self.calls += sum(8 + 6 * len(shape.steps) for shape, _, _ in self._groups)
+        self._in_order = Selection.ungrouping(alike)
+        self.calls = sum(maps.calls + PAULI_BASIS_CALLS for maps in self._maps.values())
+        self.calls += sum(_SHAPE_CALLS + _STEP_CALLS * len(shape.steps) for shape, _, _ in self._groups)
 
     def _add_stage(self, blocks: list[Block], finished: int, live: list[int]) -> tuple[_Shape, list[int]]:
         """The stage's shape, and the place of each step's block in its pool. `live` is brought up to date."""
         entering = len(live)
-        steps, places_in_pools, gates = [], [], list[Gate]()
+        steps = []
+        places_in_pools = []
+        gates: list[Gate] = []
 
         def add(block: Block, starts: bool) -> None:
             pool = _Pool(starts, len(block.wires), block.batched)
             steps.append((pool, tuple(map(live.index, block.wires))))
-            places_in_pools.append(len(self._pools.setdefault(pool, [])))
-            self._pools[pool].append(block)
+            members = self._pools.setdefault(pool, [])
+            places_in_pools.append(len(members))
+            members.append(block)
             gates.extend(block.gates)
 
         def start(wires: Sequence[int]) -> None:
@@ -124,13 +138,14 @@ class Stages(SiteBuilder):
         for shape, numbers, selections in self._groups:
             side = 4**shape.entering
             identity = torch.eye(side, dtype=covectors.dtype, device=covectors.device)
+            # Each stage's map so far, with an axis of 4 for each live wire.
             maps = identity.expand(1, len(numbers.array), side, side).view(1, -1, side, *[4] * shape.entering)
             for (pool, places), selection in zip(shape.steps, selections, strict=True):
-                own = selection(pools[pool])
-                if pool.starts:
-                    maps = maps[..., None] * own.view(*own.shape[:2], *[1] * (maps.ndim - 2), 4)
+                applied = selection(pools[pool])
+                if pool.starts:  # a new wire's means, which take a new last axis
+                    maps = maps[..., None] * applied.view(*applied.shape[:2], *[1] * (maps.ndim - 2), 4)
                 else:
-                    maps = _apply(own, places, maps)
+                    maps = _apply(applied, places, maps)
             finished_first = maps.movedim(3 + shape.finished, 2).flatten(3)
             sites = (covectors[numbers.like(covectors)] @ finished_first).unflatten(3, (1, side, -1))
             built.append(functional.pad(sites, (0, self.bond - sites.shape[-1], 0, self.bond - side)))

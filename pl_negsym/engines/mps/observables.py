@@ -13,7 +13,7 @@ from torch import Tensor
 from pl_negsym.circuit.gates import LETTERS
 from pl_negsym.engines.constants import Constant, indices
 from pl_negsym.engines.matrices import Selection, grouped
-from pl_negsym.engines.transfer import PAULIS
+from pl_negsym.engines.superoperators import PAULIS
 
 SiteWord = Mapping[int, str]  # a letter for each of some sites
 

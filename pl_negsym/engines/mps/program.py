@@ -1,7 +1,6 @@
 """Quantities from a matrix product state."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +14,16 @@ from pl_negsym.engines.mps import bits, observables
 from pl_negsym.engines.mps.line import Line
 from pl_negsym.engines.mps.observables import Environments, SumOfWords, WordMeans, span
 from pl_negsym.engines.mps.staircase import Staircase
-from pl_negsym.engines.program import CALL_SECONDS, Estimate, Operators, Program, Workload, capped
+from pl_negsym.engines.program import (
+    CALL_SECONDS,
+    MOST_COUNTED_WIRES,
+    Estimate,
+    Operators,
+    Program,
+    Work,
+    Workload,
+    capped,
+)
 
 # Rough costs; see `Estimate`.
 _NUMBER_SECONDS = 1e-8  # for each number that is written, with its gradient
@@ -27,15 +35,6 @@ _USUAL_STRINGS = 256  # that a distribution is asked to draw or to score
 _NUMBER_COPIES = 8  # of each number, that building and using the sites leaves behind with its gradients
 _ENVIRONMENT_COPIES = 5  # of an outcome's environment, with its scratch
 _AMPLITUDE_GAIN = 4  # how much less an entry of the table of all amplitudes costs than another number
-_MOST_COUNTED_WIRES = 100  # a table of so many is far past any limit
-
-
-class _Work(NamedTuple):
-    """The torch calls of some part of a program, and the numbers that it writes and multiplies for each row."""
-
-    calls: int = 0
-    numbers: int = 0
-    products: int = 0
 
 
 class _State:
@@ -69,7 +68,7 @@ class MpsProgram(Program[_State]):
         super().__init__(circuit, quantities, dtype)
         template = circuit.template
         self.line: Line | Staircase
-        wants_bits = all(map(self._wants_bits, quantities))
+        wants_bits = all(self._wants_bits(quantity) for quantity in quantities)
         if isinstance(template, StaircaseTemplate) and not template.noise and not template.block and wants_bits:
             self.line = Staircase(template, circuit.batched[0])
         else:
@@ -121,51 +120,49 @@ class MpsProgram(Program[_State]):
         """The first site whose right environment is needed."""
         return min((sites[-1] for sites in self._spans), default=0)
 
-    def _environment_work(self) -> _Work:
+    def _environment_work(self) -> Work:
         """The sweeps from both ends, and the steps across the sites that the observables span."""
         if not self._spans:
-            return _Work()
+            return Work()
         bond = self.line.bond
         swept = self._last_start + len(self._site_of) - self._first_end
         spanned = sum(len(sites) for sites in self._spans)
         shared_steps = sum({len(sites) + 1 for sites in self._spans})  # spans of one length share their calls
-        return _Work(
+        return Work(
             calls=_STEP_CALLS * (swept + shared_steps),
             numbers=spanned * bond**2,
             products=_STEP_PRODUCTS * (swept + spanned) * bond**3,
         )
 
-    def _quantity_work(self, quantity: Quantity, plan: _Plan) -> _Work:
+    def _quantity_work(self, quantity: Quantity, plan: _Plan) -> Work:
         """What a quantity takes beyond the sites and their environments."""
         n = len(self._site_of)
         bond = self.line.bond
         if isinstance(plan, SumOfWords):
             joined_bond = plan.bond * bond
-            return _Work(_STEP_CALLS * n, 2 * n * joined_bond**2, _STEP_PRODUCTS * n * joined_bond**3)
+            return Work(_STEP_CALLS * n, 2 * n * joined_bond**2, _STEP_PRODUCTS * n * joined_bond**3)
         if isinstance(quantity, Samples | Distribution):
             strings = quantity.shots if isinstance(quantity, Samples) else _USUAL_STRINGS
-            calls = n // 2  # few, since sites are merged and no gradient follows
+            calls = n // 2  # a rough count, for a sweep over merged sites
             products = _STEP_PRODUCTS * n * strings * bond**2
             if not self.line.is_canonical:
                 calls += _QR_CALLS * n
                 products += _STEP_PRODUCTS * n * bond**3
-            return _Work(calls=calls, products=products)
+            return Work(calls=calls, products=products)
         wanted = self.as_means(quantity)
         if not isinstance(wanted, Operators):
-            return _Work()
+            return Work()
         if plan is None:
-            amplitudes = len(wanted.letters) ** min(n, _MOST_COUNTED_WIRES)
-            return _Work(numbers=amplitudes // _AMPLITUDE_GAIN, products=amplitudes * bond)
-        outcomes = len(wanted.letters) ** min(len(wanted.wires), _MOST_COUNTED_WIRES)
+            amplitudes = len(wanted.letters) ** min(n, MOST_COUNTED_WIRES)
+            return Work(numbers=amplitudes // _AMPLITUDE_GAIN, products=amplitudes * bond)
+        outcomes = len(wanted.letters) ** min(len(wanted.wires), MOST_COUNTED_WIRES)
         environments = 2 * outcomes  # with those of the outcomes' beginnings
-        return _Work(numbers=outcomes * bond**2, products=_STEP_PRODUCTS * environments * bond**3)
+        return Work(numbers=outcomes * bond**2, products=_STEP_PRODUCTS * environments * bond**3)
 
     def estimate(self, workload: Workload) -> Estimate:
-        building = _Work(calls=self.line.calls, numbers=2 * len(self._site_of) * self.line.bond**2)
-        parts = [building, self._environment_work(), *map(self._quantity_work, self.quantities, self._plans)]
-        calls = sum(part.calls for part in parts)
-        numbers = sum(part.numbers for part in parts)
-        products = sum(part.products for part in parts)
+        building = Work(calls=self.line.calls, numbers=2 * len(self._site_of) * self.line.bond**2)
+        measuring = map(self._quantity_work, self.quantities, self._plans)
+        calls, numbers, products = Work.total([building, self._environment_work(), *measuring])
         reals = 1 if self.line.is_real else 2  # in a number. A multiplication takes the square of that
         return Estimate(
             seconds=CALL_SECONDS * calls,

@@ -12,7 +12,7 @@ from pl_negsym.circuit.quantities import Expectations, Word, measured_bases
 from pl_negsym.engines.network.contractions import Contractions, Leg
 from pl_negsym.engines.network.order import contraction_order
 from pl_negsym.engines.program import Operators
-from pl_negsym.engines.transfer import PauliTensors
+from pl_negsym.engines.superoperators import PAULIS, PauliTensors
 
 _FEW_WIRES = 20  # up to here a state vector serves if the first order is poor, so a better one is not sought
 
@@ -34,7 +34,7 @@ class Graph(Contractions):
         self.letters: dict[str, list[int]] = defaultdict(list)
 
     def _new_legs(self, wires: Sequence[int]) -> dict[int, Leg]:
-        return {wire: (next(self._names), 4) for wire in wires}
+        return {wire: Leg(next(self._names), len(PAULIS)) for wire in wires}
 
     def _add_cone(self, bases: Mapping[int, str | None]) -> tuple[list[int], dict[int, Leg]]:
         """The nodes of the gates in a light cone, and each wire's last leg."""
@@ -54,7 +54,9 @@ class Graph(Contractions):
         return nodes, ends
 
     def _add_ending(self, letters: str, end: Leg, choice: Leg | None = None) -> int:
-        node = self.given([end] if choice is None else [choice, end], False)
+        """The node that ends a wire in one letter, or in several that a further leg chooses among."""
+        legs = [end] if choice is None else [choice, end]
+        node = self.given(legs, batched=False)
         self.letters[letters].append(node)
         return node
 
@@ -73,13 +75,18 @@ class Graph(Contractions):
 
     def add_operators(self, operators: Operators) -> tuple[int, list[int]]:
         """The node that holds these means, and its axis for each wire."""
-        leaves, ends = self._add_cone(dict.fromkeys(operators.wires, "Z" if operators.letters == "01" else None))
-        choices = {wire: (next(self._names), len(operators.letters)) for wire in operators.wires}
+        basis = "Z" if operators.letters == "01" else None
+        nodes, ends = self._add_cone(dict.fromkeys(operators.wires, basis))
+        choices = {wire: Leg(next(self._names), len(operators.letters)) for wire in operators.wires}
         for wire, end in ends.items():
-            leaves.append(self._add_ending(operators.letters if wire in choices else "I", end, choices.get(wire)))
-        for first, second in self._tree(leaves):
-            leaves.append(self.contract(leaves[first], leaves[second]))
-        return leaves[-1], [self.nodes[leaves[-1]].legs.index(choice) for choice in choices.values()]
+            if wire in choices:
+                nodes.append(self._add_ending(operators.letters, end, choices[wire]))
+            else:
+                nodes.append(self._add_ending("I", end))
+        for first, second in self._tree(nodes):
+            nodes.append(self.contract(nodes[first], nodes[second]))
+        root = nodes[-1]
+        return root, [self.nodes[root].legs.index(choice) for choice in choices.values()]
 
     def add_words(self, words: Sequence[Word]) -> list[int]:
         """The node that holds each word's mean. They share one network, and all that they can of its contraction.
@@ -88,7 +95,7 @@ class Graph(Contractions):
         from its wires up to the one where they meet, and the rest of the network is that branch's *environment*.
         """
         leaves, ends = self._add_cone(measured_bases([Expectations(tuple(words))]))
-        usual = dict(words[0]) if len(words) == 1 else {}
+        usual = dict(words[0]) if len(words) == 1 else {}  # a lone word goes straight into the tree
         leaf_of = {wire: len(leaves) + place for place, wire in enumerate(ends)}
         leaves += [self._add_ending(usual.get(wire, "I"), end) for wire, end in ends.items()]
         tree = _Tree(self, leaves, self._tree(leaves))
@@ -99,11 +106,18 @@ class Graph(Contractions):
         def ending(wire: int, letter: str) -> int:
             return self._add_ending(letter, ends[wire])
 
-        return [tree.with_leaves({leaf_of[wire]: ending(wire, letter) for wire, letter in word}) for word in words]
+        means = []
+        for word in words:
+            replaced = {leaf_of[wire]: ending(wire, letter) for wire, letter in word}
+            means.append(tree.with_leaves(replaced))
+        return means
 
 
 class _Tree:
-    """A tree of contractions, whose branches are computed only when they are needed."""
+    """A tree of contractions, whose branches are computed only when they are needed.
+
+    The branches have numbers of their own: first the leaves, and then the contraction of each of `pairs`.
+    """
 
     def __init__(self, graph: Contractions, leaves: Sequence[int], pairs: Sequence[tuple[int, int]]) -> None:
         self._graph = graph
@@ -116,10 +130,10 @@ class _Tree:
     def plain(self, branch: int) -> int:
         """The node of a branch with the tree's own leaves."""
         missing = [] if branch in self._plain else [branch]
-        for own in missing:  # grows as it goes, since a tree can be deeper than Python's stack
-            missing += [child for child in self._children[own] if child not in self._plain]
-        for own in reversed(missing):
-            self._plain[own] = self._graph.contract(*(self._plain[child] for child in self._children[own]))
+        for lower in missing:  # grows as it goes, since a tree can be deeper than Python's stack
+            missing += [child for child in self._children[lower] if child not in self._plain]
+        for lower in reversed(missing):
+            self._plain[lower] = self._graph.contract(*(self._plain[child] for child in self._children[lower]))
         return self._plain[branch]
 
     def _environment(self, branch: int) -> int | None:

@@ -45,14 +45,15 @@ def _map_of(gates: list[Gate]) -> Tensor:
     return torch.from_numpy(without_rounding(2 * gate_map(kinds).numpy()) / 2)
 
 
+def _flat(letter: str) -> Tensor:
+    """A letter's matrix, flattened as a state is."""
+    return PAULIS[letter].flatten()
+
+
 def _pauli_of(covector: Tensor) -> str:
     """The Pauli that an observable is, up to its sign."""
     (letter,) = [letter for letter in "IXYZ" if covector @ _flat(letter) != 0]
     return letter
-
-
-def _flat(letter: str) -> Tensor:
-    return PAULIS[letter].flatten()
 
 
 _OPENING, _CLOSING = _hub_gates()

@@ -14,11 +14,11 @@ from pl_negsym.circuit.quantities import Quantity, Samples, Word
 from pl_negsym.engines.constants import Constant, indices
 from pl_negsym.engines.limits import by_rows
 from pl_negsym.engines.matrices import conditional
-from pl_negsym.engines.program import CALL_SECONDS, Estimate, Operators, Program, Workload
+from pl_negsym.engines.program import CALL_SECONDS, MOST_COUNTED_WIRES, Estimate, Operators, Program, Workload
 from pl_negsym.engines.star import paths
 from pl_negsym.engines.star.layers import read_star
 from pl_negsym.engines.star.products import leave_one_out, product
-from pl_negsym.engines.transfer import Maps
+from pl_negsym.engines.superoperators import Maps
 
 # Rough costs; see `Estimate`.
 _FACTOR_SECONDS = 2e-8  # for one complex number in a table of factors
@@ -34,7 +34,6 @@ _DRAW_CALLS = 5  # for one wire's bits
 _SAMPLING_GAIN = 4
 _MATRIX_PRODUCT_GAIN = 50
 _TREE_GAIN = 2
-_MOST_COUNTED_WIRES = 100  # a joint table of so many is far past any limit, and more could overflow a float
 
 
 class _Factors(NamedTuple):
@@ -188,7 +187,7 @@ class StarProgram(Program[_Factors]):
                 row_numbers += quantity.shots * terms
                 row_products += quantity.shots * terms * len(quantity.wires) // _SAMPLING_GAIN
             elif isinstance(wanted, Operators):
-                outcomes = len(wanted.letters) ** min(len(wanted.wires), _MOST_COUNTED_WIRES)
+                outcomes = len(wanted.letters) ** min(len(wanted.wires), MOST_COUNTED_WIRES)
                 row_numbers += terms * math.isqrt(outcomes) + outcomes  # `paths.joint` works in two halves
                 row_products += terms * outcomes // _MATRIX_PRODUCT_GAIN
             elif words is not None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pl_negsym.circuit import gates
 from pl_negsym.engines.precision import in_double
-from pl_negsym.engines.transfer import kraus_map, sandwich
+from pl_negsym.engines.superoperators import kraus_map, sandwich
 from pl_negsym.randomness import current_generator
 
 PAULIS = {letter: torch.from_numpy(matrix) for letter, matrix in gates.LETTERS.items()}

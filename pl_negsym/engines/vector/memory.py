@@ -23,7 +23,7 @@ def _block_like(state: Tensor) -> Tensor:
     if not state.is_cpu:
         return state.new_empty(state.nbytes, dtype=torch.uint8)
     block = torch.from_numpy(np.empty(state.nbytes + _CACHE_LINE, np.uint8))
-    start = -block.data_ptr() % _CACHE_LINE
+    start = -block.data_ptr() % _CACHE_LINE  # the first byte that begins a cache line
     return block[start : start + state.nbytes]
 
 
@@ -33,5 +33,6 @@ class Buffers:
     def __init__(self, state: Tensor, count: int) -> None:
         self._blocks = itertools.cycle([_block_like(state) for _ in range(count)])
 
-    def next(self, like: Tensor, shape: Sequence[int]) -> Tensor:
-        return next(self._blocks).view(like.dtype).view(shape)
+    def next(self, state: Tensor, shape: Sequence[int]) -> Tensor:
+        """The next buffer, in this shape and with the dtype of `state`."""
+        return next(self._blocks).view(state.dtype).view(shape)

@@ -3,6 +3,8 @@
 The rows lie along the last axis, so that every step is a matrix product or a long vector operation. A layer of RY
 gates is diagonal in the eigenvectors of Y on all wires. In a real state those come in conjugate pairs, so the state is
 2**(n - 1) points (x, y) in the plane, and the layer turns each by a signed sum of its half angles.
+
+A name `d_y` is the gradient of the loss with respect to y.
 """
 
 import itertools
@@ -25,6 +27,8 @@ from pl_negsym.engines.vector.memory import keep_freed_memory
 
 _MAX_WIRES = 6  # the matrix products cost 4**n, and from 7 wires a matrix product state is cheaper
 _MANY_ROWS = 1024  # from here the arithmetic costs more than the calls
+
+# Rough costs; see `Estimate`.
 _LAYER_CALLS = 10
 _ENTRY_SECONDS = 3e-9  # for each amplitude and layer, with its gradient
 _LAYER_COPIES = 8  # of the state, that a layer and its gradient hold
@@ -34,13 +38,15 @@ def _entangler_matrix(n: int, name: str) -> NDArray[np.float64]:
     """One staircase of CNOT or CZ gates."""
     bits = np.array(list(itertools.product([0, 1], repeat=n)))
     if name == "CZ":
-        return np.diag((-1.0) ** (bits[:, 1:] * bits[:, :-1]).sum(1))
-    images = bits.cumsum(1) % 2 @ 2 ** np.arange(n)[::-1]
-    return np.eye(1 << n)[:, images]
+        neighbouring_ones = (bits[:, 1:] * bits[:, :-1]).sum(1)
+        return np.diag((-1.0) ** neighbouring_ones)
+    parities = bits.cumsum(1) % 2  # the CNOTs leave in each bit the parity of all the bits up to it
+    place_values = 2 ** np.arange(n)[::-1]
+    return np.eye(2**n)[:, parities @ place_values]
 
 
 def _y_eigenvector(signs: NDArray[np.int64]) -> NDArray[np.complex128]:
-    """With these eigenvalues of Y on the wires, and entries of size 1."""
+    """The product state that has these eigenvalues of Y on the wires. Its entries have the modulus 1."""
     vector = np.ones(1, complex)
     for sign in signs:
         vector = np.outer(vector, [1, 1j * sign]).ravel()
@@ -48,6 +54,7 @@ def _y_eigenvector(signs: NDArray[np.int64]) -> NDArray[np.complex128]:
 
 
 def _turned(state: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    """The points (x, y) of a state, each turned by its own angle."""
     x, y = state.chunk(2)
     return torch.addcmul(x * cos, y, sin, value=-1), torch.addcmul(y * cos, x, sin)
 
@@ -67,17 +74,18 @@ class _Probabilities(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         angles, amplitudes, *turns = ctx.saved_tensors
         if needs_autograd(gradient):
-            return None, *by_autograd(lambda own: ctx.program.amplitudes(own).square(), [angles], [True], gradient)
+            return None, *by_autograd(lambda again: ctx.program.amplitudes(again).square(), [angles], [True], gradient)
         return None, 2 * ctx.program.angle_gradient(amplitudes * gradient, turns)
 
 
-class NarrowProgram(Program):
-    """Its `Distribution` is a table, as a view in which the rows are adjacent in memory."""
+class NarrowProgram(Program[Tensor]):
+    """Answers only `Distribution`, with a table that is a view in which the rows are adjacent in memory."""
 
     engine = "vector"
 
     @staticmethod
     def takes(circuit: Circuit, quantities: tuple[Quantity, ...]) -> bool:
+        """Whether the circuit is one small staircase of RY gates, and all that is asked for is its distribution."""
         template = circuit.template
         if not isinstance(template, StaircaseTemplate) or template.n_qubits > _MAX_WIRES:
             return False
@@ -89,50 +97,62 @@ class NarrowProgram(Program):
         assert isinstance(circuit.template, StaircaseTemplate)
         self._layers, n, _ = circuit.template.shape
         self.state_wires = n
-        half = 1 << n - 1
+        n_points = 2 ** (n - 1)
+        # One of each conjugate pair of eigenvectors: that with the eigenvalue +1 on the first wire.
         signs = np.array([(1, *rest) for rest in itertools.product([1, -1], repeat=n - 1)])
         vectors = np.array([_y_eigenvector(row) for row in signs]).T
-        to_amplitudes = np.hstack([vectors.real, -vectors.imag]) / half**0.5  # from all x, then all y
+        to_amplitudes = np.hstack([vectors.real, -vectors.imag]) / n_points**0.5  # from all x, then all y
         entangle = to_amplitudes.T @ _entangler_matrix(n, circuit.template.entangler) @ to_amplitudes
         self._after_layers = [Constant(entangle)] * (self._layers - 1) + [Constant(to_amplitudes)]
         self._frequencies = Constant(-signs / 2)
-        self._first_x = half**-0.5  # of every point in |0...0>, whose y is 0
+        self._first_x = n_points**-0.5  # of every point in |0...0>, whose y is 0
 
     def estimate(self, workload: Workload) -> Estimate:
-        entries = self._layers << self.state_wires
+        entries = self._layers * 2**self.state_wires
         seconds = CALL_SECONDS * _LAYER_CALLS * self._layers
         return Estimate(seconds, _ENTRY_SECONDS * entries, 0, _LAYER_COPIES * entries * self.dtype.itemsize)
 
     def amplitudes(self, angles: Tensor, turns: list[Tensor] | None = None) -> Tensor:
-        """(rows, layers, n) -> (2**n, rows). Each layer adds its cosines and sines to `turns`, and then its x and y."""
+        """The amplitudes (2**n, rows) for angles (rows, layers, n).
+
+        For `angle_gradient`, each layer adds four tensors to `turns`: its cosines and sines, and then its x and y.
+        """
         state = None
         for layer, after in zip(angles.unbind(1), self._after_layers, strict=True):
             phases = self._frequencies.like(angles) @ layer.T
-            cos, sin = phases.cos(), phases.sin()
-            x, y = (cos, sin) if state is None else _turned(state, cos, sin)
-            size = self._first_x if state is None else 1
-            of_x, of_y = after.like(angles).chunk(2, 1)
-            state = torch.addmm(of_x @ x, of_y, y, beta=size, alpha=size)
+            cos = phases.cos()
+            sin = phases.sin()
+            if state is None:  # the points start on the x axis, and their radius is left to the matrix product
+                x, y = cos, sin
+                radius = self._first_x
+            else:
+                x, y = _turned(state, cos, sin)
+                radius = 1
+            from_x, from_y = after.like(angles).chunk(2, 1)
+            state = torch.addmm(from_x @ x, from_y, y, beta=radius, alpha=radius)
             if turns is not None:
                 turns += [cos, sin, x, y]
         assert state is not None
         return state
 
-    def angle_gradient(self, gradient: Tensor, turns: Sequence[Tensor]) -> Tensor:
-        """From the amplitudes' gradient (2**n, rows) to the angles' (rows, layers, n)."""
-        result = gradient.new_empty(self._layers, gradient.shape[1], self.state_wires)
-        frequencies = self._frequencies.like(gradient)
+    def angle_gradient(self, d_state: Tensor, turns: Sequence[Tensor]) -> Tensor:
+        """The angles' gradient (rows, layers, n), from that of the amplitudes (2**n, rows)."""
+        d_angles = d_state.new_empty(self._layers, d_state.shape[1], self.state_wires)
+        frequencies = self._frequencies.like(d_state)
         for layer in reversed(range(self._layers)):
             cos, sin, x, y = turns[4 * layer : 4 * layer + 4]
-            of_x, of_y = (self._after_layers[layer].like(gradient).T @ gradient).chunk(2)
-            of_phases = (of_y * x).addcmul_(of_x, y, value=-1)
-            torch.mm(of_phases.T, frequencies if layer else frequencies * self._first_x, out=result[layer])
-            if layer:  # turn the gradient back
-                gradient = torch.empty_like(gradient, memory_format=torch.contiguous_format)
-                back_x, back_y = gradient.chunk(2)
-                torch.mul(of_x, cos, out=back_x).addcmul_(of_y, sin)
-                torch.mul(of_y, cos, out=back_y).addcmul_(of_x, sin, value=-1)
-        return result.transpose(0, 1)
+            d_x, d_y = (self._after_layers[layer].like(d_state).T @ d_state).chunk(2)
+            d_phases = (d_y * x).addcmul_(d_x, y, value=-1)
+            if layer == 0:
+                torch.mm(d_phases.T, frequencies * self._first_x, out=d_angles[layer])
+                break
+            torch.mm(d_phases.T, frequencies, out=d_angles[layer])
+            # Turn the gradient back.
+            d_state = torch.empty_like(d_state, memory_format=torch.contiguous_format)
+            d_x_before, d_y_before = d_state.chunk(2)
+            torch.mul(d_x, cos, out=d_x_before).addcmul_(d_y, sin)
+            torch.mul(d_y, cos, out=d_y_before).addcmul_(d_x, sin, value=-1)
+        return d_angles.transpose(0, 1)
 
     def prepare(self, parameters: Parameters) -> Tensor:
         """The probabilities (2**n, rows)."""

@@ -4,6 +4,7 @@ A *source* computes the operands of several steps at once, as a tensor (rows or 
 """
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,11 @@ from pl_negsym.engines.matrices import Matrices, kronecker
 _ALWAYS_KEPT_WIRES = 14  # a permutation of more takes over 256 KiB, so only the latest few are kept
 _ONE_MATRIX = 2**11  # entries, up to which `ProductWeights` is a single matrix
 
+# Roughly, the torch calls of a source of matrices, of each factor in its Kronecker products, and of `Phases`.
+_SOURCE_CALLS = 3
+_KRONECKER_CALLS = 2
+_PHASES_CALLS = 12
+
 
 class BlockMatrices:
     """The transposed matrices of blocks, or of the Kronecker products of each `group` one-qubit blocks in turn."""
@@ -27,7 +33,7 @@ class BlockMatrices:
     def __init__(self, blocks: Sequence[Block], group: int, is_real: bool) -> None:
         self._matrices = Matrices(blocks, is_real=is_real)
         self._group = group
-        self.calls = self._matrices.calls + 3 + 2 * group
+        self.calls = self._matrices.calls + _SOURCE_CALLS + _KRONECKER_CALLS * group
 
     def __call__(self, parameters: Parameters) -> Tensor:
         matrices = self._matrices(parameters)
@@ -48,7 +54,9 @@ class ProductWeights:
     def __init__(self, factors: Sequence[NDArray]) -> None:
         self._factors = factors
         sizes = np.cumprod([len(factor) for factor in factors], dtype=float)
-        self._cut = 0 if sizes[-1] <= _ONE_MATRIX else int(np.searchsorted(sizes, np.sqrt(sizes[-1])))
+        self._cut = 0  # the number of axes in the first half
+        if sizes[-1] > _ONE_MATRIX:
+            self._cut = int(np.searchsorted(sizes, np.sqrt(sizes[-1])))
 
     @functools.cached_property
     def _halves(self) -> list[Constant]:
@@ -64,60 +72,103 @@ class ProductWeights:
         """Each vector's product (rows, count) with entries (rows, ...)."""
         first, second = (half.like(entries) for half in self._halves)
         weighed = entries.reshape(-1, len(second)).mm(second)
-        return (weighed.view(-1, *first.shape) * first).sum(1) if self._cut else weighed
+        if not self._cut:
+            return weighed
+        return (weighed.view(-1, *first.shape) * first).sum(1)
 
     def combine(self, coefficients: Tensor) -> Tensor:
         """The vectors' sum (rows, entries) with coefficients (rows, count)."""
         first, second = (half.like(coefficients) for half in self._halves)
-        return ((coefficients[:, None] * first) @ second.T).flatten(1) if self._cut else coefficients.mm(second.T)
+        if not self._cut:
+            return coefficients.mm(second.T)
+        return ((coefficients[:, None] * first) @ second.T).flatten(1)
 
 
 class Phases:
-    """The diagonal of a run of gates that are all diagonal. Its logarithm is a weighted sum of words of Z's."""
+    """The diagonal of a run of gates that are all diagonal.
+
+    Each gate is a product of rotations exp(-i c t P / 2), where the word P has only Z's. So an amplitude's phase is a
+    sum over those words, of a coefficient times the word's sign +-1 at that amplitude.
+
+    Attributes:
+        n_words: How many different words there are.
+        batched: Whether the diagonal differs from row to row.
+        calls: Roughly, the torch calls that it takes.
+    """
+
+    calls = _PHASES_CALLS
 
     def __init__(self, gates: Sequence[Gate], order: Sequence[int], is_real: bool) -> None:
         self._is_real = is_real
-        words: dict[frozenset[int], int] = {}
-        # The slots, the words and the weights of the terms with a shared angle, a batched angle, or none.
-        terms: dict[bool | None, list[tuple[int, int, float]]] = {False: [], True: [], None: []}
+        words: dict[frozenset[int], int] = {}  # each word's wires, and its place
+        fixed: dict[int, float] = defaultdict(float)  # what gates with no angle add to each word's coefficient
+        shared_terms: list[tuple[int, int, float]] = []  # an angle's slot, its word's place, and its weight
+        batched_terms: list[tuple[int, int, float]] = []
         for gate in gates:
             assert isinstance(gate.kind, PauliGate)
             for letters, coefficient in gate.kind.terms:
                 word = frozenset(wire for wire, letter in zip(gate.wires, letters, strict=True) if letter == "Z")
-                term = gate.slot or 0, words.setdefault(word, len(words)), -coefficient / 2
-                terms[gate.batched if gate.kind.takes_angle else None].append(term)
-        fixed = np.zeros((1, len(words)))
-        for _, word_place, weight in terms.pop(None):
-            fixed[0, word_place] += weight
-        self._fixed = Constant(fixed)
+                place = words.setdefault(word, len(words))
+                weight = -coefficient / 2
+                if gate.kind.takes_angle:
+                    terms = batched_terms if gate.batched else shared_terms
+                    terms.append((gate.slot or 0, place, weight))
+                else:
+                    fixed[place] += weight
+
+        self._fixed = Constant([[fixed[place] for place in range(len(words))]])
         self._terms = []
-        for batched, own in terms.items():
-            if own:
-                slots, places, weights = zip(*own, strict=True)
+        for batched, terms in [(False, shared_terms), (True, batched_terms)]:
+            if terms:
+                slots, places, weights = zip(*terms, strict=True)
                 self._terms.append((batched, indices(slots), indices(places), Constant(weights)))
-        self._signs = ProductWeights(
-            [np.array([[1.0] * len(words), [1 - 2 * (w in own) for own in words]]) for w in order]
-        )
+        signs_of_wires = []
+        for wire in order:
+            at_zero = [1.0] * len(words)
+            at_one = [-1.0 if wire in word else 1.0 for word in words]
+            signs_of_wires.append(np.array([at_zero, at_one]))
+        self._signs = ProductWeights(signs_of_wires)
         self.n_words = len(words)
-        self.batched = bool(terms[True])
-        self.calls = 12
+        self.batched = bool(batched_terms)
 
     def __call__(self, parameters: Parameters) -> Tensor:
-        like = parameters.shared
-        coefficients = self._fixed.like(like).expand(parameters.rows if self.batched else 1, -1)
+        """(rows or 1, 1, amplitudes)."""
+        shared = parameters.shared
+        rows = parameters.rows if self.batched else 1
+        coefficients = self._fixed.like(shared).expand(rows, -1)
         for batched, slots, places, weights in self._terms:
-            angles = (parameters.batched if batched else parameters.shared[None]).index_select(1, slots.like(like))
-            weighted = (angles * weights.like(like)).expand(len(coefficients), -1)
-            coefficients = coefficients.index_add(1, places.like(like), weighted)
-        logarithm = self._signs.combine(coefficients)
-        diagonal = logarithm.cos() if self._is_real else torch.complex(logarithm.cos(), logarithm.sin())
+            all_angles = parameters.batched if batched else shared[None]
+            angles = all_angles.index_select(1, slots.like(shared))
+            weighted = (angles * weights.like(shared)).expand(rows, -1)
+            coefficients = coefficients.index_add(1, places.like(shared), weighted)
+        phases = self._signs.combine(coefficients)
+        diagonal = phases.cos()
+        if not self._is_real:
+            diagonal = torch.complex(diagonal, phases.sin())
         return diagonal[:, None]
+
+
+def _gathered_bits(numbers: Tensor, shifts: Sequence[int]) -> Tensor:
+    """The numbers whose bit k is the bit `shifts[k]` of these."""
+    gathered = torch.zeros_like(numbers)
+    for bit, shift in enumerate(shifts):
+        gathered += ((numbers >> shift) & 1) << bit
+    return gathered
+
+
+def _spread_bits(numbers: NDArray[np.int64], shifts: Sequence[int]) -> NDArray[np.int64]:
+    """The numbers whose bit `shifts[k]` is the bit k of these, and whose other bits are 0."""
+    spread = np.zeros_like(numbers)
+    for bit, shift in enumerate(shifts):
+        spread += ((numbers >> bit) & 1) << shift
+    return spread
 
 
 class Monomial:
     """A run of fixed gates that each take basis states to basis states, as one permutation and then phases.
 
-    The permutation also takes the state's axes from the wires in `order` to those in `new_order`.
+    Such a gate's matrix is *monomial*: it has one entry in each row. The permutation also takes the state's axes from
+    the wires in `order` to those in `new_order`.
 
     Attributes:
         moves: Whether the permutation is needed.
@@ -127,6 +178,7 @@ class Monomial:
     def __init__(self, gates: Sequence[Gate], order: Sequence[int], new_order: Sequence[int], is_real: bool) -> None:
         self._gates = gates
         self._axes = [order.index(wire) for wire in new_order]
+        # Which bit of an amplitude's index each wire is, counted from the least significant.
         self._shifts = {wire: len(order) - 1 - axis for axis, wire in enumerate(order)}
         self._is_real = is_real
         matrices = [gate.kind.matrix for gate in gates if isinstance(gate.kind, PauliGate)]
@@ -136,8 +188,8 @@ class Monomial:
 
     @for_reuse()
     def build(self, real: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Follow each amplitude back through the gates."""
-        size = 1 << len(self._shifts)
+        """The operands of the `Permute` step and of the `Phase` step, by following each amplitude back."""
+        size = 2 ** len(self._shifts)
         dtype = real if self._is_real else real.to_complex()
         source = torch.arange(size, device=device).view([2] * len(self._axes)).permute(self._axes).flatten()
         phases = torch.ones(size if self.has_phases else 1, dtype=dtype, device=device)
@@ -145,23 +197,28 @@ class Monomial:
             assert isinstance(gate.kind, PauliGate)
             shifts = [self._shifts[wire] for wire in reversed(gate.wires)]
             matrix = gate.kind.matrix
-            row = sum((source >> shift & 1) << bit for bit, shift in enumerate(shifts))
-            changed = abs(matrix).argmax(1) ^ np.arange(len(matrix))
+            row = _gathered_bits(source, shifts)
             if self.has_phases:
-                phases *= phases.new_tensor(matrix.sum(1).real if self._is_real else matrix.sum(1))[row]
-            source ^= source.new_tensor(sum((changed >> bit & 1) << shift for bit, shift in enumerate(shifts)))[row]
+                entries = matrix.sum(1)  # the one of each row
+                phases *= phases.new_tensor(entries.real if self._is_real else entries)[row]
+            # An amplitude comes from the column of its row's entry. So flip the bits in which those two differ.
+            columns = abs(matrix).argmax(1)
+            differing_bits = columns ^ np.arange(len(matrix))
+            source ^= source.new_tensor(_spread_bits(differing_bits, shifts))[row]
         target = torch.empty_like(source).scatter_(0, source, torch.arange(size, device=device))
         return torch.stack([source, target])[None, None], phases[None, None]
 
-    def _tensors(self, like: Tensor) -> tuple[Tensor, Tensor]:
+    def _tensors(self, angles: Tensor) -> tuple[Tensor, Tensor]:
         if len(self._shifts) <= _ALWAYS_KEPT_WIRES:
-            return self._kept_short(like.dtype, like.device)
-        return _kept_long(self, like.dtype, like.device)
+            return self._kept_short(angles.dtype, angles.device)
+        return _kept_long(self, angles.dtype, angles.device)
 
     def permutation(self, parameters: Parameters) -> Tensor:
+        """Where each amplitude comes from, and where each goes: (1, 1, 2, amplitudes)."""
         return self._tensors(parameters.shared)[0]
 
     def phases(self, parameters: Parameters) -> Tensor:
+        """What each is then multiplied by: (1, 1, amplitudes)."""
         return self._tensors(parameters.shared)[1]
 
 

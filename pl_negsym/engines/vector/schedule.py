@@ -7,7 +7,7 @@ gates is a few Kronecker products. Whatever is left is packed into matrices on a
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,13 +24,14 @@ _LOOK_AHEAD = 1000  # blocks, so that scheduling a deep circuit takes linear tim
 
 
 class Pass(NamedTuple):
-    """Blocks that are applied together: as a `"permutation"`, as `"phases"`, as a `"layer"` or as one `"matrix"`."""
+    """Blocks that are applied together, and in which of the four forms."""
 
-    form: str
+    form: Literal["permutation", "phases", "layer", "matrix"]
     blocks: list[Block]
 
 
 def _as_diagonal(gate: Gate) -> Gate:
+    """The same rotation with Z in place of each X and Y."""
     assert isinstance(gate.kind, PauliGate)
     terms = tuple((word.replace("X", "Z").replace("Y", "Z"), weight) for word, weight in gate.kind.terms)
     return gate._replace(kind=pauli_gate(terms, gate.kind.takes_angle))
@@ -43,20 +44,23 @@ def with_diagonal_runs(gates: Iterable[Gate]) -> Iterator[Gate]:
 
     def finish_run() -> list[Gate]:
         is_long = len(run) > _LEAST_RUN or any(len(gate.wires) > PACKED_WIRES for gate in run)
-        turns = turns_to_z(bases)
-        finished = [*turns, *map(_as_diagonal, run), *inverse(turns)] if is_long else run.copy()
+        finished = run.copy()
+        if is_long:
+            turns = turns_to_z(bases)
+            finished = [*turns, *map(_as_diagonal, run), *inverse(turns)]
         run.clear()
         bases.clear()
         return finished
 
     for gate in gates:
-        own = {wire: basis for wire, basis in zip(gate.wires, gate.kind.bases, strict=True) if basis}
-        is_rotation = gate.kind.takes_angle and len(own) == len(gate.wires) > 1
-        if not is_rotation or any(bases.get(wire, basis) != basis for wire, basis in own.items()):
+        gate_bases = {wire: basis for wire, basis in zip(gate.wires, gate.kind.bases, strict=True) if basis}
+        is_rotation = gate.kind.takes_angle and len(gate.wires) > 1 and len(gate_bases) == len(gate.wires)
+        shares_bases = all(bases.get(wire, basis) == basis for wire, basis in gate_bases.items())
+        if not (is_rotation and shares_bases):
             yield from finish_run()
         if is_rotation:
             run.append(gate)
-            bases.update(own)
+            bases.update(gate_bases)
         else:
             yield gate
     yield from finish_run()
@@ -71,6 +75,7 @@ def _is_diagonal(block: Block) -> bool:
 
 
 def _is_monomial(block: Block) -> bool:
+    """Whether all its gates are fixed, and take basis states to basis states up to a phase."""
     kinds = (gate.kind for gate in block.gates)
     return all(
         isinstance(kind, PauliGate) and not kind.takes_angle and np.count_nonzero(kind.matrix) == 2**kind.n_wires
@@ -80,7 +85,8 @@ def _is_monomial(block: Block) -> bool:
 
 def _take(blocks: Sequence[Block], accepts: Callable[[Block], bool]) -> tuple[list[Block], list[Block]]:
     """The accepted blocks that can be applied first, and the others."""
-    taken, left = [], []
+    taken = []
+    left = []
     waiting: set[int] = set()  # wires with an earlier block that is left
     for block in blocks[:_LOOK_AHEAD]:
         if waiting.isdisjoint(block.wires) and accepts(block):
@@ -91,15 +97,21 @@ def _take(blocks: Sequence[Block], accepts: Callable[[Block], bool]) -> tuple[li
     return taken, [*left, *blocks[_LOOK_AHEAD:]]
 
 
+def _has_long_or_wide_run(blocks: Sequence[Block]) -> bool:
+    """Whether these blocks' gates on several wires are too many for one matrix, or one of them is too wide."""
+    widths = [len(gate.wires) for block in blocks for gate in block.gates if len(gate.wires) > 1]
+    return len(widths) >= _LEAST_RUN or max(widths, default=0) > PACKED_WIRES
+
+
 def _take_run(blocks: Sequence[Block], n_wires: int) -> tuple[Pass, list[Block]] | None:
-    """A run that is worth a pass of its own, if one can be applied first."""
-    forms = {"permutation": _is_monomial} if n_wires <= _MOST_PERMUTED_WIRES else {}
-    for form, accepts in (forms | {"phases": _is_diagonal}).items():
-        run, left = _take(blocks, accepts)
-        widths = [len(gate.wires) for block in run for gate in block.gates if len(gate.wires) > 1]
-        is_long = len(widths) >= _LEAST_RUN or (form == "phases" and len(run) >= _LEAST_DIAGONAL_LAYER)
-        if is_long or max(widths, default=0) > PACKED_WIRES:
-            return Pass(form, run), left
+    """A permutation or a run of phases that can be applied first and deserves a pass, with the other blocks."""
+    if n_wires <= _MOST_PERMUTED_WIRES:
+        run, left = _take(blocks, _is_monomial)
+        if _has_long_or_wide_run(run):
+            return Pass("permutation", run), left
+    run, left = _take(blocks, _is_diagonal)
+    if _has_long_or_wide_run(run) or len(run) >= _LEAST_DIAGONAL_LAYER:
+        return Pass("phases", run), left
     return None
 
 
@@ -117,24 +129,28 @@ def _take_matrix(blocks: Sequence[Block]) -> tuple[Pass, list[Block]]:
         wires.update(block.wires)
         return True
 
-    _take([block for block in blocks[:_LOOK_AHEAD] if not _is_single(block) or block.batched], joins)
+    # First choose the wires, which `joins` gathers. Then take every block that lies within them.
+    deciding = [block for block in blocks[:_LOOK_AHEAD] if not _is_single(block) or block.batched]
+    _take(deciding, joins)
     packed, left = _take(blocks, lambda block: wires.issuperset(block.wires) and not is_batched_single(block))
     return Pass("matrix", packed), left
+
+
+def _take_layer(blocks: Sequence[Block], n_wires: int) -> tuple[Pass, list[Block]] | None:
+    """The one-qubit blocks that can be applied first, unless they had better join the matrices after them."""
+    singles, left = _take(blocks, _is_single)
+    if not singles:
+        return None
+    is_last_layer = all(map(_is_single, blocks[:_LOOK_AHEAD]))
+    if is_last_layer or any(block.batched for block in singles) or _take_run(left, n_wires):
+        return Pass("layer", singles), left
+    return None
 
 
 def schedule(blocks: Sequence[Block], n_wires: int) -> Iterator[Pass]:
     """Passes that apply all the blocks, each after those that precede it on its wires."""
     while blocks:
-        if run := _take_run(blocks, n_wires):
-            first, blocks = run
-            yield first
-            continue
-        singles, left = _take(blocks, _is_single)
-        is_last_layer = all(map(_is_single, blocks[:_LOOK_AHEAD]))
-        if singles and (is_last_layer or any(block.batched for block in singles) or _take_run(left, n_wires)):
-            first, blocks = Pass("layer", singles), left
-        else:
-            first, blocks = _take_matrix(blocks)
+        first, blocks = _take_run(blocks, n_wires) or _take_layer(blocks, n_wires) or _take_matrix(blocks)
         yield first
 
 

@@ -17,9 +17,17 @@ _TRANSPOSE_PASSES = 24
 _PERMUTE_PASSES = 9
 _PHASE_PASSES = 7
 _PASSES_FOR_EACH_COLUMN = 2  # of a matrix, which is used in four products
+_LEAST_COLUMNS = 8  # a smaller matrix is reckoned to cost as much
 _SINE_PASSES = 50
+_WORDS_FOR_EACH_PASS = 2  # in summing a row's phases
+
+# Rough counts for the estimate: a step's torch calls, and the vectors as long as a state that its operand takes.
+_STEP_CALLS = 3
+_MONOMIAL_VECTORS = 3
+_PHASES_VECTORS = 4
 
 _PARTS = -1  # stands among the wires for the axis of real and imaginary parts
+_LEAST_BATCHED_WIRES = 2  # in the Kronecker product of a layer that differs from row to row
 _LEAST_WIRES_IN_PARTS = 10  # below this, calls cost more than arithmetic
 _MOST_GATHERED_WIRES = 18  # up to here a transposition is a permutation too: several times faster, for 4 MiB of indices
 
@@ -58,23 +66,27 @@ class StepSequence:
         order: The wires of the axes afterwards.
         calls: Roughly, the torch calls that a sweep takes.
         passes: Roughly, its cost for each amplitude; see above.
-        vectors: How many operands are as long as a state: the shared ones, and those of each row.
+        shared_vectors: Roughly, the memory of the operands that all rows share, in states.
+        row_vectors: The same for each row's own operands.
         matrix_entries: The size of each row's own matrices.
     """
 
     def __init__(self, blocks: Sequence[Block], order: Sequence[int], layer_wires: int, is_real: bool) -> None:
         self.order = list(order)
         self.steps: list[Step] = []
-        self.calls = self.passes = self.matrix_entries = 0
-        self.vectors = {False: 0, True: 0}
+        self.calls = 0
+        self.passes = 0
+        self.shared_vectors = 0
+        self.row_vectors = 0
+        self.matrix_entries = 0
         self._is_real = is_real
         self._sources: list[_Source] = []
         self._waiting: list[Gate] = []  # of a permutation, which can also reorder the axes for the step after it
         self._monomials: dict[tuple[object, ...], Monomial] = {}
         # The steps of each kind, and their blocks.
         self._matrices: dict[_MatrixKind, tuple[list[int], list[Block]]] = defaultdict(lambda: ([], []))
-        for own in schedule(blocks, len(order)):
-            self._add_pass(own, layer_wires)
+        for scheduled in schedule(blocks, len(order)):
+            self._add_pass(scheduled, layer_wires)
         self._bring_to_front([])
         for kind, (steps, members) in self._matrices.items():
             source = BlockMatrices(members, kind.group, kind.is_real)
@@ -82,18 +94,20 @@ class StepSequence:
             self.calls += source.calls
 
     def _add_step(self, step: Step, passes: int) -> int:
+        """Append a step, and return its number."""
         self.steps.append(step)
         self.passes += passes
-        self.calls += 3
+        self.calls += _STEP_CALLS
         return len(self.steps) - 1
 
     def _bring_to_front(self, wires: Sequence[int]) -> None:
-        """Also apply the gates that are waiting."""
+        """Make these wires the state's first axes. This also applies the permutation's gates that are waiting."""
         new_order = [*wires, *(wire for wire in self.order if wire not in wires)]
         moves = new_order != self.order
         if self._waiting or (moves and len(self.order) <= _MOST_GATHERED_WIRES):
             self._add_monomial(self._waiting, new_order)
-            self._waiting, self.order = [], new_order
+            self._waiting = []
+            self.order = new_order
         elif moves:
             step = Transpose(self.order, list(wires))
             self._add_step(step, _TRANSPOSE_PASSES)
@@ -105,18 +119,19 @@ class StepSequence:
         self._bring_to_front(wires)
         is_real = self._is_real or _PARTS in self.order
         steps, members = self._matrices[_MatrixKind(len(wires), len(blocks), batched, is_real)]
-        steps.append(self._add_step(Multiply(2 ** len(wires)), _PASSES_FOR_EACH_COLUMN * max(8, 2 ** len(wires))))
+        size = 2 ** len(wires)
+        steps.append(self._add_step(Multiply(size), _PASSES_FOR_EACH_COLUMN * max(_LEAST_COLUMNS, size)))
         members += blocks
         self.order = self.order[len(wires) :] + wires
         if batched:
-            self.matrix_entries += 4 ** len(wires) * len(blocks[0].gates)
+            self.matrix_entries += size**2 * len(blocks[0].gates)
 
     def _add_layer(self, blocks: Sequence[Block], layer_wires: int) -> None:
         on_wire = {block.wires[0]: block for block in blocks}
         wires = [wire for wire in self.order if wire in on_wire]
         batched = any(block.batched for block in blocks)
         if batched:  # a row's matrix should not outgrow its state
-            layer_wires = min(layer_wires, max(2, len(self.order) // 2))
+            layer_wires = min(layer_wires, max(_LEAST_BATCHED_WIRES, len(self.order) // 2))
         self._bring_to_front(wires)
         covers_long_state = len(wires) == len(self.order) >= _LEAST_WIRES_IN_PARTS
         if covers_long_state and not self._is_real and all(map(_is_fixed_real, blocks)):
@@ -138,32 +153,39 @@ class StepSequence:
         key = (*gates, *self.order, *new_order)  # layers often repeat
         if key not in self._monomials:
             self._monomials[key] = Monomial(gates, self.order, new_order, self._is_real)
-            self.vectors[False] += 3
+            self.shared_vectors += _MONOMIAL_VECTORS
         monomial = self._monomials[key]
         if monomial.moves:
-            self._sources.append(_Source(monomial.permutation, [self._add_step(Permute(), _PERMUTE_PASSES)], False))
+            step = self._add_step(Permute(), _PERMUTE_PASSES)
+            self._sources.append(_Source(monomial.permutation, [step], batched=False))
         if monomial.has_phases:
-            self._sources.append(_Source(monomial.phases, [self._add_step(Phase(), _PHASE_PASSES)], False))
+            step = self._add_step(Phase(), _PHASE_PASSES)
+            self._sources.append(_Source(monomial.phases, [step], batched=False))
 
     def _add_phases(self, gates: Sequence[Gate]) -> None:
         self._bring_to_front([])
         phases = Phases(gates, self.order, self._is_real)
-        passes = _PHASE_PASSES + (_SINE_PASSES + phases.n_words // 2) * phases.batched
-        self._sources.append(_Source(phases, [self._add_step(Phase(), passes)], phases.batched))
-        self.vectors[phases.batched] += 4
+        passes = _PHASE_PASSES
+        if phases.batched:  # then each row computes its own diagonal
+            passes += _SINE_PASSES + phases.n_words // _WORDS_FOR_EACH_PASS
+            self.row_vectors += _PHASES_VECTORS
+        else:
+            self.shared_vectors += _PHASES_VECTORS
+        step = self._add_step(Phase(), passes)
+        self._sources.append(_Source(phases, [step], phases.batched))
         self.calls += phases.calls
 
-    def _add_pass(self, own: Pass, layer_wires: int) -> None:
-        gates = [gate for block in own.blocks for gate in block.gates]
-        if own.form == "permutation":
+    def _add_pass(self, scheduled: Pass, layer_wires: int) -> None:
+        gates = [gate for block in scheduled.blocks for gate in block.gates]
+        if scheduled.form == "permutation":
             self._waiting += gates
-        elif own.form == "phases":
+        elif scheduled.form == "phases":
             self._add_phases(gates)
-        elif own.form == "layer":
-            self._add_layer(own.blocks, layer_wires)
+        elif scheduled.form == "layer":
+            self._add_layer(scheduled.blocks, layer_wires)
         else:
-            wires = list(dict.fromkeys(wire for block in own.blocks for wire in block.wires))
-            if set(self.order[: len(wires)]) == set(wires):
+            wires = list(dict.fromkeys(wire for block in scheduled.blocks for wire in block.wires))
+            if set(self.order[: len(wires)]) == set(wires):  # then take them as they lie, which saves a transposition
                 wires = self.order[: len(wires)]
             block = Block(tuple(wires), tuple(gates))
             self._add_matrix([block], block.batched)
@@ -176,7 +198,8 @@ class StepSequence:
         """Each step's operand. A matrix that all share is repeated for so many `rows`, if they are given."""
         operands = [NO_OPERAND] * len(self.steps)
         for source, values in zip(self._sources, shared, strict=True):
-            values = source.function(parameters) if values is None else values
+            if values is None:
+                values = source.function(parameters)
             first_step = self.steps[source.steps[0]]
             each: Sequence[Tensor]
             if isinstance(first_step, Permute):
@@ -185,8 +208,10 @@ class StepSequence:
                 each = [values.squeeze(1)]
             elif rows is not None:
                 each = values.expand(rows, -1, -1, -1).unbind(1)
+            elif source.batched:
+                each = values.unbind(1)
             else:
-                each = values.unbind(1) if source.batched else values.squeeze(0).unbind()
+                each = values.squeeze(0).unbind()
             for step, operand in zip(source.steps, each, strict=True):
                 operands[step] = operand
         return operands

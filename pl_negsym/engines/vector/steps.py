@@ -18,14 +18,21 @@ from pl_negsym.engines.vector.memory import Buffers
 
 
 class Undone(NamedTuple):
+    """The state's conjugate and its gradient as they were before a step, and the gradient of the step's operand."""
+
     conjugate: Tensor
     gradient: Tensor
-    of_operand: Tensor | None = None
+    operand_gradient: Tensor | None = None
 
 
 class Step(Protocol):
-    def apply(self, state: Tensor, operand: Tensor, room: Buffers | None = None) -> Tensor: ...
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone: ...
+    """One pass over the state, which can also be run backwards."""
+
+    def apply(self, state: Tensor, operand: Tensor, buffers: Buffers | None = None) -> Tensor:
+        """The state after this step. Only its first axis and the order of its entries matter, and not its shape."""
+
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, buffers: Buffers) -> Undone:
+        """Go back through this step. `wanted` says whether the operand needs a gradient."""
 
 
 class Multiply:
@@ -37,23 +44,43 @@ class Multiply:
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def apply(self, state: Tensor, operand: Tensor, room: Buffers | None = None) -> Tensor:
+    def apply(self, state: Tensor, operand: Tensor, buffers: Buffers | None = None) -> Tensor:
         if operand.ndim == 2 and state.shape[1:] == (self.size,):
             return state.mm(operand)
         left = state.reshape(state.shape[0], self.size, -1).mT
-        return left @ operand if room is None else torch.bmm(left, operand, out=room.next(state, left.shape))
+        if buffers is None:
+            return left @ operand
+        return torch.bmm(left, operand, out=buffers.next(state, left.shape))
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
-        after, before = (len(operand), -1, self.size), (len(operand), self.size, -1)
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, buffers: Buffers) -> Undone:
+        # The state's shapes. The inverse of a unitary is its adjoint, so its plain transpose undoes the conjugate.
+        after = (len(operand), -1, self.size)
+        before = (len(operand), self.size, -1)
         gradient = gradient.reshape(after)
-        conjugate = torch.bmm(operand, conjugate.reshape(after).mT, out=room.next(gradient, before))
-        of_operand = conjugate.bmm(gradient) if wanted else None
-        gradient = torch.bmm(operand.conj().resolve_conj(), gradient.mT, out=room.next(gradient, before))
-        return Undone(conjugate, gradient, of_operand)
+        conjugate = torch.bmm(operand, conjugate.reshape(after).mT, out=buffers.next(gradient, before))
+        operand_gradient = conjugate.bmm(gradient) if wanted else None
+        gradient = torch.bmm(operand.conj().resolve_conj(), gradient.mT, out=buffers.next(gradient, before))
+        return Undone(conjugate, gradient, operand_gradient)
 
 
-def _copied(view: Tensor, room: Buffers | None) -> Tensor:
-    return view.contiguous() if room is None else room.next(view, view.shape).copy_(view)
+def _copied(view: Tensor, buffers: Buffers | None) -> Tensor:
+    if buffers is None:
+        return view.contiguous()
+    return buffers.next(view, view.shape).copy_(view)
+
+
+def _runs_moved_together(order: Sequence[int], front: Sequence[int]) -> list[list[int]]:
+    """The wires of `order`, cut into runs that stay side by side when those of `front` are moved there."""
+    follower = dict(itertools.pairwise(front))
+    runs = [[order[0]]]
+    for previous, wire in itertools.pairwise(order):
+        both_move = follower.get(previous) == wire
+        both_stay = previous not in front and wire not in front
+        if both_move or both_stay:
+            runs[-1].append(wire)
+        else:
+            runs.append([wire])
+    return runs
 
 
 class Transpose:
@@ -64,20 +91,11 @@ class Transpose:
     """
 
     def __init__(self, order: Sequence[int], front: Sequence[int], dimension: int = 2) -> None:
-        # Wires that stay side by side move as one axis.
-        follower = dict(itertools.pairwise(front))
-        runs = [[order[0]]]
-        for wire in order[1:]:
-            previous = runs[-1][-1]
-            stays_beside = follower.get(previous) == wire or (previous not in front and wire not in front)
-            if not stays_beside:
-                runs.append([])
-            runs[-1].append(wire)
-        moved = sorted(
-            (axis for axis, run in enumerate(runs) if run[0] in front), key=lambda a: front.index(runs[a][0])
-        )
-        # The longest of the other runs goes last, since a copy is fast along a long inner axis.
-        others = sorted((axis for axis in range(len(runs)) if axis not in moved), key=lambda axis: len(runs[axis]))
+        runs = _runs_moved_together(order, front)  # each is one axis
+        moved = [axis for axis, run in enumerate(runs) if run[0] in front]
+        moved.sort(key=lambda axis: front.index(runs[axis][0]))
+        others = [axis for axis in range(len(runs)) if axis not in moved]
+        others.sort(key=lambda axis: len(runs[axis]))  # a copy is fast along a long inner axis
         axes = moved + others
         self.order = [wire for axis in axes for wire in runs[axis]]
         self._shape_before = [-1, *(dimension ** len(run) for run in runs)]
@@ -85,43 +103,49 @@ class Transpose:
         self._axes = [0, *(1 + axis for axis in axes)]
         self._axes_back = np.argsort(self._axes).tolist()
 
-    def apply(self, state: Tensor, operand: Tensor | None = None, room: Buffers | None = None) -> Tensor:
-        return _copied(state.reshape(self._shape_before).permute(self._axes), room)
+    def apply(self, state: Tensor, operand: Tensor | None = None, buffers: Buffers | None = None) -> Tensor:
+        return _copied(state.reshape(self._shape_before).permute(self._axes), buffers)
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, buffers: Buffers) -> Undone:
         views = [tensor.reshape(self._shape_after).permute(self._axes_back) for tensor in (conjugate, gradient)]
-        return Undone(_copied(views[0], room), _copied(views[1], room))
+        return Undone(_copied(views[0], buffers), _copied(views[1], buffers))
 
 
 class Permute:
     """Reorders the amplitudes. Its operand (2, amplitudes) is where each comes from, and where each goes."""
 
-    def apply(self, state: Tensor, operand: Tensor, room: Buffers | None = None) -> Tensor:
-        rows, state = state.shape[0], state.flatten(1)
-        if room is None:
+    def apply(self, state: Tensor, operand: Tensor, buffers: Buffers | None = None) -> Tensor:
+        rows = state.shape[0]
+        state = state.flatten(1)
+        if buffers is None:
             return state.gather(1, operand[0].expand(rows, -1))
         if rows == 1:  # torch gathers a lone row many times slower than two halves
-            state, sources = state.expand(2, -1), operand[0].view(2, -1)
+            state = state.expand(2, -1)
+            sources = operand[0].view(2, -1)
         else:
             sources = operand[0].expand(rows, -1)
-        return torch.gather(state, 1, sources, out=room.next(state, sources.shape)).view(rows, -1)
+        return torch.gather(state, 1, sources, out=buffers.next(state, sources.shape)).view(rows, -1)
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, buffers: Buffers) -> Undone:
         back = operand[1:]
-        return Undone(self.apply(conjugate, back, room), self.apply(gradient, back, room))
+        return Undone(self.apply(conjugate, back, buffers), self.apply(gradient, back, buffers))
 
 
 class Phase:
     """Multiplies each amplitude by a number of modulus 1. Those are its operand (rows or 1, amplitudes)."""
 
-    def apply(self, state: Tensor, operand: Tensor, room: Buffers | None = None) -> Tensor:
+    def apply(self, state: Tensor, operand: Tensor, buffers: Buffers | None = None) -> Tensor:
         state = state.flatten(1)
-        return state * operand if room is None else torch.mul(state, operand, out=room.next(state, state.shape))
+        if buffers is None:
+            return state * operand
+        return torch.mul(state, operand, out=buffers.next(state, state.shape))
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
-        conjugate = self.apply(conjugate, operand, room)
-        of_operand = self.apply(gradient, conjugate).sum_to_size(operand.shape) if wanted else None
-        return Undone(conjugate, self.apply(gradient, operand.conj(), room), of_operand)
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, buffers: Buffers) -> Undone:
+        conjugate = self.apply(conjugate, operand, buffers)
+        operand_gradient = None
+        if wanted:
+            operand_gradient = self.apply(gradient, conjugate).sum_to_size(operand.shape)
+        return Undone(conjugate, self.apply(gradient, operand.conj(), buffers), operand_gradient)
 
 
 class SwitchView:
@@ -130,12 +154,12 @@ class SwitchView:
     The steps between two of these must be real, and need no gradient for their operands.
     """
 
-    def apply(self, state: Tensor, operand: Tensor | None = None, room: Buffers | None = None) -> Tensor:
+    def apply(self, state: Tensor, operand: Tensor | None = None, buffers: Buffers | None = None) -> Tensor:
         if state.is_complex():
             return torch.view_as_real(state)
         return torch.view_as_complex(state.view(len(state), -1, 2))
 
-    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, room: Buffers) -> Undone:
+    def undo(self, conjugate: Tensor, gradient: Tensor, operand: Tensor, wanted: bool, buffers: Buffers) -> Undone:
         return Undone(self.apply(conjugate), self.apply(gradient))
 
 

@@ -1,7 +1,8 @@
-"""Gates and channels as linear maps on density matrices.
+"""Superoperators: gates and channels as linear *maps* on density matrices.
 
 A density matrix is written either by its entries, row after row, or by its means of the Pauli words I, X, Y and Z on
-each wire. In that *Pauli basis* states and maps are real, and tracing a wire out is taking its entry for I.
+each wire. In that *Pauli basis* states and maps are real, and tracing a wire out is taking its entry for I. A map in
+the Pauli basis is known as a Pauli transfer matrix.
 """
 
 import functools
@@ -18,11 +19,15 @@ from pl_negsym.circuit.blocks import Block, Fused, fuse
 from pl_negsym.circuit.gates import LETTERS, Channel, PauliGate, Preparation, word_matrix
 from pl_negsym.circuit.structure import as_cnots_and_rotations
 from pl_negsym.engines.constants import Constant
-from pl_negsym.engines.matrices import Matrices, OrderedProducts, embedded, grouped, joined
+from pl_negsym.engines.matrices import Matrices, OrderedProducts, embedded, grouped, joined, places_in
 
 PAULIS = "IXYZ"
 
 _MOST_WIRES = 3  # of a gate that is kept whole; a wider rotation is cheaper as CNOTs
+
+# Rough costs; see `program.Estimate`.
+PAULI_BASIS_CALLS = 8  # to take one group of maps to the Pauli basis
+_GROUP_CALLS = 10  # for the maps of all unitaries, or of all channels of one kind
 _ENTRY_SECONDS = 2e-8  # for each entry of a transfer matrix, with its gradient
 _PRODUCT_SECONDS = 4e-10  # for each multiplication in changing its basis
 _COPIES = 12  # of a transfer matrix, which is complex on the way
@@ -47,6 +52,7 @@ def _pauli_means(n_wires: int) -> Constant:
 
 
 def _in_pauli_basis(maps: Tensor, n_wires: int) -> Tensor:
+    """Maps on entries as Pauli transfer matrices."""
     means = _pauli_means(n_wires).like(maps)
     return (means @ maps @ means.mH).real / 2**n_wires
 
@@ -54,7 +60,10 @@ def _in_pauli_basis(maps: Tensor, n_wires: int) -> Tensor:
 @functools.cache
 def pauli_covectors(letters: str) -> Constant:
     """For each letter, the weights (letters, 4) that give its mean from a wire's Pauli means."""
-    return Constant([[np.trace(LETTERS[letter] @ LETTERS[pauli]).real / 2 for pauli in PAULIS] for letter in letters])
+    covectors = []
+    for letter in letters:
+        covectors.append([np.trace(LETTERS[letter] @ LETTERS[pauli]).real / 2 for pauli in PAULIS])
+    return Constant(covectors)
 
 
 def on_each_wire(matrix: Tensor, tensor: Tensor, n_wires: int) -> Tensor:
@@ -67,14 +76,19 @@ def on_each_wire(matrix: Tensor, tensor: Tensor, n_wires: int) -> Tensor:
 
 def _entry_axes(n_wires: int) -> list[int]:
     """The axes of a matrix (rows, 2, 2, ...) in the order that puts each wire's row and column side by side."""
-    return [0, *(axis for wire in range(1, n_wires + 1) for axis in (wire, wire + n_wires))]
+    axes = [0]
+    for row_axis in range(1, n_wires + 1):
+        axes += [row_axis, row_axis + n_wires]
+    return axes
 
 
 def density_from_paulis(means: Tensor, n_wires: int) -> Tensor:
     """Pauli means (rows, 4**n_wires) as density matrices."""
     means = means.to(means.dtype.to_complex())
-    entries = on_each_wire(_pauli_means(1).like(means).mH / 2, means, n_wires).view(-1, *[2] * (2 * n_wires))
-    return entries.permute(*np.argsort(_entry_axes(n_wires)).tolist()).reshape(-1, 2**n_wires, 2**n_wires)
+    to_entries = _pauli_means(1).like(means).mH / 2
+    entries = on_each_wire(to_entries, means, n_wires).view(-1, *[2] * (2 * n_wires))
+    rows_then_columns = np.argsort(_entry_axes(n_wires)).tolist()
+    return entries.permute(*rows_then_columns).reshape(-1, 2**n_wires, 2**n_wires)
 
 
 def prepared_means(gate: Gate, parameters: Parameters) -> Tensor:
@@ -90,6 +104,7 @@ def prepared_means(gate: Gate, parameters: Parameters) -> Tensor:
 
 @functools.lru_cache(maxsize=1024)
 def _fixed_map(kind: Channel) -> Constant:
+    """The map on entries (1, 1, size, size) of a channel whose Kraus operators are constants."""
     assert kind.kraus is not None
     side = kind.kraus.shape[-1] ** 2
     return Constant(np.einsum("kac,kbd->abcd", kind.kraus, kind.kraus.conj()).reshape(1, 1, side, side))
@@ -97,21 +112,31 @@ def _fixed_map(kind: Channel) -> Constant:
 
 def _channel_maps(channels: Sequence[Gate], parameters: Parameters) -> Tensor:
     """The maps on entries (1, channels, size, size) of channels of one kind. Fixed ones share one map."""
-    kind, like = channels[0].kind, parameters.shared
+    kind = channels[0].kind
     assert isinstance(kind, Channel)
     if not kind.takes_value:
-        return _fixed_map(kind).like(like)
-    arrays = (parameters.arrays[gate.slot or 0].to(like.dtype.to_complex()) for gate in channels)
-    return torch.stack([kraus_map(kraus) for kraus in arrays], 1)
+        return _fixed_map(kind).like(parameters.shared)
+    dtype = parameters.shared.dtype.to_complex()
+    maps = [kraus_map(parameters.arrays[gate.slot or 0].to(dtype)) for gate in channels]
+    return torch.stack(maps, 1)
 
 
 def _runs(block: Block) -> list[Block]:
     """The block cut at each channel, which is a run of its own."""
     runs = []
-    for is_channel, own in itertools.groupby(block.gates, lambda gate: isinstance(gate.kind, Channel)):
-        gates = tuple(own)
-        runs += [Block(block.wires, (gate,)) for gate in gates] if is_channel else [Block(block.wires, gates)]
+    for are_channels, gates in itertools.groupby(block.gates, lambda gate: isinstance(gate.kind, Channel)):
+        if are_channels:
+            runs += [Block(block.wires, (gate,)) for gate in gates]
+        else:
+            runs.append(Block(block.wires, tuple(gates)))
     return runs or [block]
+
+
+def _channel_in(run: Block) -> tuple[Channel, tuple[int, ...]] | None:
+    """A run's channel and its places among the block's wires, or `None` if the run is unitary."""
+    if run.gates and isinstance(run.gates[0].kind, Channel):
+        return run.gates[0].kind, places_in(run, run.gates[0])
+    return None
 
 
 class Maps:
@@ -122,44 +147,44 @@ class Maps:
     """
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        runs = [(index, run) for index, block in enumerate(blocks) for run in _runs(block)]
+        runs = []
+        block_numbers = []
+        for number, block in enumerate(blocks):
+            for run in _runs(block):
+                runs.append(run)
+                block_numbers.append(number)
+        groups = grouped(range(len(runs)), lambda number: _channel_in(runs[number]))
+        groups.sort(key=lambda group: _channel_in(runs[group[0]]) is not None)  # the unitaries come first
 
-        def channel_key(number: int) -> tuple[Channel, tuple[int, ...]] | None:
-            run = runs[number][1]
-            if run.gates and isinstance(kind := run.gates[0].kind, Channel):
-                return kind, tuple(map(run.wires.index, run.gates[0].wires))
-            return None
-
-        groups = grouped(range(len(runs)), channel_key)
-        groups.sort(key=lambda group: channel_key(group[0]) is not None)  # the unitaries come first
         self._unitaries = None
         self._channels = []
         for group in groups:
-            if (key := channel_key(group[0])) is None:
-                self._unitaries = Matrices([runs[number][1] for number in group])
+            members = [runs[number] for number in group]
+            channel = _channel_in(members[0])
+            if channel is None:
+                self._unitaries = Matrices(members)
             else:
-                self._channels.append(([runs[number][1].gates[0] for number in group], key[1]))
-        place_in_pool = {number: place for place, number in enumerate(itertools.chain(*groups))}
-        sequences: list[list[int]] = [[] for _ in blocks]
-        for number, (index, _) in enumerate(runs):
-            sequences[index].append(place_in_pool[number])
-        self._products = OrderedProducts(sequences, len(runs))
+                _, places = channel
+                self._channels.append(([run.gates[0] for run in members], places))
+        self._products = OrderedProducts.for_blocks(block_numbers, groups)
         self.n_wires = len(blocks[0].wires)
-        self.calls = 10 * len(groups) + 6 * len(self._products) + (self._unitaries.calls if self._unitaries else 0)
+        self.calls = _GROUP_CALLS * len(groups) + self._products.calls
+        if self._unitaries is not None:
+            self.calls += self._unitaries.calls
 
     def __call__(
         self,
         parameters: Parameters,
-        of_unitaries: Callable[[Tensor], Tensor],
-        of_channels: Callable[[Tensor, tuple[int, ...]], Tensor],
+        from_unitaries: Callable[[Tensor], Tensor],
+        from_channels: Callable[[Tensor, tuple[int, ...]], Tensor],
     ) -> Tensor:
         """The blocks' maps (rows or 1, blocks, ...), in the form that the two functions give to their parts.
 
-        `of_channels` gets the channels' maps on entries, and their places among a block's wires.
+        `from_channels` gets the channels' maps on entries, and their places among a block's wires.
         """
-        parts = [] if self._unitaries is None else [of_unitaries(self._unitaries(parameters))]
+        parts = [] if self._unitaries is None else [from_unitaries(self._unitaries(parameters))]
         for channels, places in self._channels:
-            maps = of_channels(_channel_maps(channels, parameters), places)
+            maps = from_channels(_channel_maps(channels, parameters), places)
             parts.append(maps.expand(-1, len(channels), *maps.shape[2:]))
         return self._products(joined(parts))
 
@@ -170,13 +195,13 @@ class Maps:
     def on_paulis(self, parameters: Parameters) -> Tensor:
         """The Pauli transfer matrices: real (rows or 1, blocks, 4**wires, 4**wires)."""
 
-        def of_unitaries(unitaries: Tensor) -> Tensor:
+        def from_unitaries(unitaries: Tensor) -> Tensor:
             return _in_pauli_basis(sandwich(unitaries, unitaries), self.n_wires)
 
-        def of_channels(maps: Tensor, places: tuple[int, ...]) -> Tensor:
+        def from_channels(maps: Tensor, places: tuple[int, ...]) -> Tensor:
             return embedded(_in_pauli_basis(maps, len(places)), places, self.n_wires, dimension=4)
 
-        return self(parameters, of_unitaries, of_channels)
+        return self(parameters, from_unitaries, from_channels)
 
     def means_from_zero(self, parameters: Parameters) -> Tensor:
         """For blocks of one wire, the Pauli means (rows or 1, blocks, 4) that they give to |0>."""
@@ -192,6 +217,8 @@ class Maps:
 
 
 class TensorCost(NamedTuple):
+    """The time and the memory that some `PauliTensors` take."""
+
     seconds: float
     bytes: int
 
@@ -206,13 +233,14 @@ class PauliTensors:
     def __init__(self, starts: Sequence[Block], blocks: Sequence[Block]) -> None:
         self.starts = starts
         self.blocks = blocks
-        singles = [place for place, block in enumerate(starts) if not block.is_preparation]
-        self._start_maps = self._grouped(starts, singles)
+        from_zero = [place for place, block in enumerate(starts) if not block.is_preparation]
+        self._start_maps = self._grouped(starts, from_zero)
         self._block_maps = self._grouped(blocks, range(len(blocks)))
-        self.calls = sum(maps.calls + 8 for _, maps in (*self._start_maps, *self._block_maps))
+        self.calls = sum(maps.calls + PAULI_BASIS_CALLS for _, maps in (*self._start_maps, *self._block_maps))
 
     @staticmethod
     def _grouped(blocks: Sequence[Block], places: Iterable[int]) -> list[tuple[list[int], Maps]]:
+        """The blocks at these places, in groups that are computed together: each group's places, and its maps."""
         groups = grouped(places, lambda place: (len(blocks[place].wires), blocks[place].batched))
         return [(group, Maps([blocks[place] for place in group])) for group in groups]
 
@@ -221,23 +249,24 @@ class PauliTensors:
         """Blocks that suit this basis, in which a matrix on k wires has 16**k entries."""
         narrow = []
         for gate in gates:
-            is_wide = isinstance(gate.kind, PauliGate) and len(gate.wires) > _MOST_WIRES
-            narrow += as_cnots_and_rotations(gate) if is_wide else [gate]
+            if isinstance(gate.kind, PauliGate) and len(gate.wires) > _MOST_WIRES:
+                narrow += as_cnots_and_rotations(gate)
+            else:
+                narrow.append(gate)
         return fuse(narrow, wires, absorb=True)
 
-    @classmethod
-    def of_gates(cls, gates: Iterable[Gate], wires: Iterable[int]) -> "PauliTensors":
-        return cls(*cls.fused(gates, wires))
-
     def cost(self, batched: bool, dtype: torch.dtype) -> TensorCost:
-        """Of the tensors that all rows share, or of one row's own."""
+        """The cost of the tensors that differ from row to row, for one row, or else of those that all rows share."""
         entries = sum(4 ** len(block.wires) for block in self.starts if block.batched == batched)
         products = 0
         for block in self.blocks:
             if block.batched == batched:
-                entries += len(_runs(block)) * 16 ** len(block.wires)
-                products += len(_runs(block)) * 64 ** len(block.wires)
-        return TensorCost(_ENTRY_SECONDS * entries + _PRODUCT_SECONDS * products, _COPIES * dtype.itemsize * entries)
+                n_runs = len(_runs(block))
+                side = 4 ** len(block.wires)
+                entries += n_runs * side**2
+                products += n_runs * side**3
+        seconds = _ENTRY_SECONDS * entries + _PRODUCT_SECONDS * products
+        return TensorCost(seconds, _COPIES * dtype.itemsize * entries)
 
     def __call__(self, parameters: Parameters) -> tuple[list[Tensor], list[Tensor]]:
         """Each start's means (rows or 1, 4**wires), and each block's matrix (rows or 1, 4**wires, 4**wires)."""
