@@ -21,6 +21,7 @@ PAPERS = ["XX-ZZ", "XX-ZZ-XX", "XX-ZZ-XX-ZZ", "ZZ-XX", "ZZ-XX-ZZ"]
 
 
 def placed(model, on_device):
+    """The model with random weights, on a fake device or on our engines."""
     model.weights.data.uniform_(-2, 2)
     return model.with_backend(manila(), shots=10) if on_device else model
 
@@ -28,9 +29,10 @@ def placed(model, on_device):
 @settings(max_examples=40)
 @given(st.sampled_from([*PAPERS, "ZZ", "XX", "ZZ-ZZ-XX"]), st.sampled_from("XYZ"), st.booleans(), st.booleans())
 def test_a_compiled_qnn(layers, readout, bias, on_device):
-    qnn, x = QNN(4, 2, layers, readout=readout, bias=bias, dtype=torch.float64), torch.rand(1, 4).double()
+    qnn = QNN(4, 2, layers, readout=readout, bias=bias, dtype=torch.float64)
+    x = torch.rand(1, 4).double()
     ((circuit, values),) = placed(qnn, on_device).to_qiskit(x)
-    found = [exact_table(circuit, own) @ [1, -1] for own in values]
+    found = [exact_table(circuit, angles) @ [1, -1] for angles in values]
     np.testing.assert_allclose(found, reference(qnn, x)[0].detach(), atol=1e-9)
 
 
@@ -52,7 +54,8 @@ def test_any_compiled_circuit(seed, on_device):
         gates(x[0], weights)
         return qp.probs(gates.wires[:2])
 
-    module, x = QuantumModule(circuit, {"weights": N_WEIGHTS}).double(), torch.rand(1).double()
+    module = QuantumModule(circuit, {"weights": N_WEIGHTS}).double()
+    x = torch.rand(1).double()
     ((compiled, (values,)),) = (module.with_backend(manila(), shots=10) if on_device else module).to_qiskit(x)
     found = exact_table(compiled, values).reshape(2, 2)
     exact = module.with_backend("default.qubit")(x).detach().numpy().reshape(2, 2)
@@ -81,7 +84,8 @@ def test_a_device_without_reset_gets_every_qubit():
     del device.target._gate_map["reset"]
     without_reset = type(device.target).from_configuration(["cx", "rz", "sx", "measure"], 6, CouplingMap.from_line(6))
     device._target = without_reset
-    qnn, x = placed(QNN(5, dtype=torch.float64), False), torch.rand(5).double()
+    qnn = placed(QNN(5, dtype=torch.float64), False)
+    x = torch.rand(5).double()
     ((circuit, (values,)),) = qnn.with_backend(device, shots=10).to_qiskit(x)
     assert "reset" not in circuit.count_ops()
     assert exact_table(circuit, values) @ [1, -1] == pytest.approx(qnn(x).item())
@@ -93,7 +97,8 @@ def test_too_wide_a_circuit_is_refused():
 
 
 def test_openqasm_3_reads_back_as_the_same_model():
-    qnn, x = placed(QNN(3, bias=True, dtype=torch.float64), False), torch.rand(3).double()
+    qnn = placed(QNN(3, bias=True, dtype=torch.float64), False)
+    x = torch.rand(3).double()
     text = qnn.to_qasm3()
     assert text.startswith("OPENQASM 3")
     assert "qubit[2] q;" in text

@@ -23,7 +23,8 @@ from tests.oracles import assert_same
 @pytest.fixture
 def sent(monkeypatch):
     """For each job, the circuits in each of its PUBs."""
-    log, run = [], BackendSamplerV2.run
+    log = []
+    run = BackendSamplerV2.run
 
     def logged(sampler, pubs, **options):
         log.append([len(values) for _, values, _ in pubs])
@@ -34,7 +35,8 @@ def sent(monkeypatch):
 
 
 def test_a_batch_is_one_job_and_so_is_its_gradient(sent):
-    qnn, x = QNN(3, 2, "XX-ZZ-XX", bias=False), torch.rand(4, 3)
+    qnn = QNN(3, 2, "XX-ZZ-XX", bias=False)
+    x = torch.rand(4, 3)
     qnn.weights.data.uniform_(-1, 1)
     remote = qnn.with_backend(AerSimulator(method="density_matrix"), shots=10_000)
     usage = remote.cost(x, gradient=True)
@@ -84,7 +86,8 @@ def test_samples_in_several_bases(sent):
 
 
 def test_the_qnode_and_features_run_there_too(sent):
-    qnn, x = QNN(2), torch.rand(2)
+    qnn = QNN(2)
+    x = torch.rand(2)
     remote = qnn.with_backend(AerSimulator(method="density_matrix"), shots=20_000)
     assert_same(remote.qnode(x), qnn.qnode(x), [qnn.weights], order=1, atol=0.05)
     torch.testing.assert_close(remote.features(x, "X"), qnn.features(x, "X"), atol=0.05, rtol=0)
@@ -113,7 +116,8 @@ def test_nothing_is_sent_for_no_rows_for_nan_or_without_a_gradient_method(sent):
 
 
 def test_the_cost_of_a_training_step_is_what_is_then_sent(sent):
-    model, x = nn.Sequential(nn.Linear(2, 2), nn.Sigmoid(), QNN(2, backend=manila(), shots=10)), torch.rand(3, 2)
+    model = nn.Sequential(nn.Linear(2, 2), nn.Sigmoid(), QNN(2, backend=manila(), shots=10))
+    x = torch.rand(3, 2)
 
     def step(model):
         fit(model, (x, torch.ones(3)), epochs=1, progress=False)
@@ -142,8 +146,10 @@ def test_jobs_are_cut_only_at_the_services_limits():
 def test_a_failed_job_loses_nothing(monkeypatch, sent, is_lost):
     """The second of three jobs fails at the service, or else only the connection to it is lost."""
     monkeypatch.setattr(jobs, "MOST_SHOTS", 2000)
-    qnn, x = QNN(2), torch.rand(6, 2)
-    remote, run = qnn.with_backend(AerSimulator(), shots=1000), BackendSamplerV2.run
+    qnn = QNN(2)
+    x = torch.rand(6, 2)
+    remote = qnn.with_backend(AerSimulator(), shots=1000)
+    run = BackendSamplerV2.run
 
     def failing(sampler, pubs):
         job = run(sampler, pubs)
@@ -155,7 +161,8 @@ def test_a_failed_job_loses_nothing(monkeypatch, sent, is_lost):
                     raise answer
                 return answer
 
-            job.result, job.done = result, lambda: is_lost
+            job.result = result
+            job.done = lambda: is_lost
         return job
 
     monkeypatch.setattr(BackendSamplerV2, "run", failing)
@@ -170,7 +177,9 @@ def test_a_failed_job_loses_nothing(monkeypatch, sent, is_lost):
 
 
 def test_an_interrupted_call_picks_its_job_up_again(monkeypatch, sent):
-    remote, x, result = QNN(2, backend=AerSimulator(), shots=10), torch.rand(2), jobs._Sent.result
+    remote = QNN(2, backend=AerSimulator(), shots=10)
+    x = torch.rand(2)
+    result = jobs._Sent.result
 
     def interrupted(_):
         raise KeyboardInterrupt
@@ -186,16 +195,26 @@ def test_an_interrupted_call_picks_its_job_up_again(monkeypatch, sent):
 @pytest.mark.filterwarnings("ignore:Options .* have no effect in local testing mode")
 def test_ibms_own_sampler_takes_our_jobs_and_mitigates_nothing(monkeypatch):
     monkeypatch.setattr(jobs, "is_ibm_service", lambda backend: True)
-    options, run = [], SamplerV2.run
-    monkeypatch.setattr(SamplerV2, "run", lambda sampler, pubs: options.append(sampler.options) or run(sampler, pubs))
-    qnn, x = QNN(3), torch.rand(2, 3)
+    options = []
+    run = SamplerV2.run
+
+    def logged(sampler, pubs):
+        options.append(sampler.options)
+        return run(sampler, pubs)
+
+    monkeypatch.setattr(SamplerV2, "run", logged)
+    qnn = QNN(3)
+    x = torch.rand(2, 3)
     torch.testing.assert_close(qnn.with_backend(manila(), shots=2000)(x), qnn(x), atol=0.4, rtol=0)
-    (own,) = options
-    assert (own.dynamical_decoupling.enable, own.twirling.enable_gates, own.twirling.enable_measure) == (False,) * 3
+    (used,) = options
+    assert used.dynamical_decoupling.enable is False
+    assert used.twirling.enable_gates is False
+    assert used.twirling.enable_measure is False
 
 
 def test_seeds_copies_and_files(tmp_path):
-    remote, x = QNN(2, backend=manila(), shots=100), torch.rand(8, 2)
+    remote = QNN(2, backend=manila(), shots=100)
+    x = torch.rand(8, 2)
     outputs = []
     for seed, model in ((1, remote), (1, copy.deepcopy(remote)), (2, remote)):
         torch.manual_seed(seed)

@@ -23,11 +23,11 @@ def noise():
 def aers_exact_mean(backend, circuit, values):
     """Of the last measured bit, from Aer's density matrix and its readout error."""
     bound = circuit.assign_parameters(values)
-    last = next(own for own in bound.data if own.name == "measure")
+    last = next(step for step in bound.data if step.name == "measure")
     qubit = bound.find_bit(last.qubits[0]).index
     before = bound.copy_empty_like()
-    for own in bound.data[: bound.data.index(last)]:
-        before.append(own)
+    for step in bound.data[: bound.data.index(last)]:
+        before.append(step)
     before.save_probabilities([qubit])
     is_ibms = hasattr(backend, "properties")
     model = backend._get_noise_model_from_backend_v2() if is_ibms else NoiseModel.from_backend(backend)
@@ -43,17 +43,20 @@ def generic():
     ("device", "width", "layers"), [(manila, 9, "XX-ZZ"), (manila, 4, "ZZ-XX-ZZ"), (generic, 5, "ZZ")]
 )
 def test_a_qnn_is_predicted_exactly(device, width, layers):
-    backend, x = device(), torch.rand(2, width).double()
+    backend = device()
+    x = torch.rand(2, width).double()
     qnn = QNN(width, 1, layers, bias=True, dtype=torch.float64)
     ((circuit, values),) = qnn.with_backend(backend, shots=1).to_qiskit(x)
     predicted = qnn.with_backend(None, noise=Noise.from_device(backend))(x).flatten().detach()
-    np.testing.assert_allclose(predicted, [aers_exact_mean(backend, circuit, own) for own in values], atol=1e-7)
+    np.testing.assert_allclose(predicted, [aers_exact_mean(backend, circuit, angles) for angles in values], atol=1e-7)
     assert (predicted - qnn(x).flatten()).abs().max() > 1e-3
 
 
 @pytest.mark.parametrize("fake", [FakeHanoiV2, FakeTorontoV2], ids=["a T2 above twice T1", "a slow reset"])
 def test_devices_with_odd_calibrations(fake):
-    backend, qnn, x = fake(), QNN(3).requires_grad_(False), torch.rand(2, 3)
+    backend = fake()
+    qnn = QNN(3).requires_grad_(False)
+    x = torch.rand(2, 3)
     predicted = qnn.with_backend(None, noise=Noise.from_device(backend))
     torch.testing.assert_close(qnn.with_backend(backend, shots=20_000)(x), predicted(x), atol=0.03, rtol=0)
     torch.testing.assert_close(predicted(x), qnn(x), atol=0.4, rtol=0)
@@ -77,7 +80,7 @@ def test_a_born_machines_marginals_and_correlations(noise, depth):
     spins = 1 - 2 * born.with_backend(manila(), shots=4000).sample(4000).float()
     words = (*((k,) for k in range(24)), *((k, k + 1) for k in range(23)))
     measured = torch.stack([spins[:, word].prod(1).mean() for word in words])
-    predicted, ideal = (own.distribution().z_means(words) for own in (born.with_backend(None, noise=noise), born))
+    predicted, ideal = (model.distribution().z_means(words) for model in (born.with_backend(None, noise=noise), born))
     assert (measured - predicted).square().mean().sqrt() < 0.02  # the shots alone give 0.015
     assert (measured - ideal).square().mean().sqrt() > 0.04
 
@@ -88,7 +91,8 @@ def test_any_circuit_in_several_bases(noise):
         qp.StronglyEntanglingLayers(w, range(3))
         return qp.expval(qp.X(0) + qp.Z(0) @ qp.Z(2)), qp.probs([2, 1]), qp.expval(qp.Y(1))
 
-    module, x = QuantumModule(circuit, {"w": (1, 3, 3)}), torch.rand(2, 4)
+    module = QuantumModule(circuit, {"w": (1, 3, 3)})
+    x = torch.rand(2, 4)
     noisy = module.with_backend(None, noise=noise)
     with torch.no_grad():
         torch.testing.assert_close(noisy.with_backend(manila(), shots=40_000)(x), noisy(x), atol=0.025, rtol=0)
@@ -97,7 +101,8 @@ def test_any_circuit_in_several_bases(noise):
 
 
 def test_it_is_saved_with_the_model(noise, tmp_path):
-    qnn, x = QNN(5, noise=noise), torch.rand(3, 5)
+    qnn = QNN(5, noise=noise)
+    x = torch.rand(3, 5)
     save(qnn, tmp_path / "model")
     loaded = load(tmp_path / "model")
     assert loaded.noise == noise != Noise.from_device(FakeKyiv())

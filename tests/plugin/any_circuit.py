@@ -33,12 +33,14 @@ N_WEIGHTS = 6
 
 
 class AnyCircuit:
-    """It names some wires only in measurements, and has some measurements that name none."""
+    """A random circuit on three wires. Some wires appear only in measurements, and some measurements name none."""
 
     def __init__(self, seed, *, noisy=False, gates=8):
         self.random = rng = random.Random(seed)
         self.noisy = noisy
-        self.wires = rng.sample(rng.choice(LABELLINGS)[: rng.randint(3, 4 if noisy else 5)], k=3)
+        labels = rng.choice(LABELLINGS)
+        n_labels = rng.randint(3, 4 if noisy else 5)
+        self.wires = rng.sample(labels[:n_labels], k=3)
         used = self.wires[: rng.randint(1, 3)]
         self.steps = [(qp.RY, "x", [rng.choice(used)]), (qp.RX, [0], [rng.choice(used)])]
         for _ in range(rng.randint(0, gates)):
@@ -50,8 +52,9 @@ class AnyCircuit:
                 self.steps.append((lambda wires, channel=channel: channel(0.2, wires), [], wires[:1]))
 
     def __call__(self, x, weights):
-        for gate, angles, wires in self.steps:
-            gate(*([x] if angles == "x" else [weights[index] for index in angles]), wires=wires)
+        for gate, indices, wires in self.steps:
+            angles = [x] if indices == "x" else [weights[index] for index in indices]
+            gate(*angles, wires=wires)
 
     def _some_wires(self, most=3):
         return self.random.sample(self.wires, self.random.randint(1, most))
@@ -67,7 +70,11 @@ class AnyCircuit:
 
     def measurements(self, *, real_only=False):
         """Functions that each make one. Those that are `real_only` can be differentiated by any method."""
-        a, b, matrix, some, few = self._word(), self._word(), self._hermitian(), self._some_wires(), self._some_wires(2)
+        a = self._word()
+        b = self._word()
+        matrix = self._hermitian()
+        some = self._some_wires()
+        few = self._some_wires(2)
         choices = [
             lambda: qp.expval(a()),
             lambda: qp.expval(0.5 * a() - 2 * b() + 3 * qp.I(some[0])),
@@ -85,6 +92,7 @@ class AnyCircuit:
                 lambda: qp.probs(op=qp.X(some[0])),
                 lambda: qp.density_matrix(few),
                 lambda: qp.purity(few),
-                *([] if self.noisy else [lambda: qp.state()]),
             ]
+            if not self.noisy:
+                choices.append(lambda: qp.state())
         return self.random.sample(choices, self.random.randint(1, 3))

@@ -36,17 +36,22 @@ GENERAL_PAIRS = [(0, qp.SWAP), (0, qp.ISWAP), (1, qp.IsingXY), (1, qp.SingleExci
 
 
 class Circuit:
+    """A circuit that grows at random. Each step is a gate, the indices of its weights or `None` for x, and wires."""
+
     def __init__(self, seed, width):
         self.random = random.Random(seed)
         self.wires = self.random.sample(LABELS, width)
-        self.steps, self.n_weights = [], 1
+        self.steps = []
+        self.n_weights = 1
 
     def add(self, choices, wires):
+        """Append one of the choices, each a number of angles and a gate, with new weights."""
         count, gate = self.random.choice(choices)
         self.steps.append((gate, range(self.n_weights, self.n_weights + count), wires))
         self.n_weights += count
 
     def sprinkle(self, wires, noisy=False):
+        """Put a one-qubit gate or channel on some of these wires."""
         for wire in wires:
             draw = self.random.random()
             if draw < 0.5:
@@ -58,10 +63,12 @@ class Circuit:
                 self.add([(0, lambda wires, channel=channel: channel(0.2, wires))], wire)
 
     def __call__(self, x, weights):
-        qp.AngleEmbedding(x[..., 1:], self.wires[1:], rotation="Y") if self.wires[1:] else None
+        if self.wires[1:]:
+            qp.AngleEmbedding(x[..., 1:], self.wires[1:], rotation="Y")
         qp.RX(weights[0], self.wires[0])
         for gate, indices, wires in self.steps:
-            gate(*([x[..., 0]] if indices is None else [weights[i] for i in indices]), wires=wires)
+            angles = [x[..., 0]] if indices is None else [weights[index] for index in indices]
+            gate(*angles, wires=wires)
 
     def word(self):
         wires = self.random.sample(self.wires, self.random.randint(1, len(self.wires)))
@@ -69,7 +76,9 @@ class Circuit:
         return lambda: qp.prod(*(pauli(wire) for pauli, wire in zip(paulis, wires, strict=True)))
 
     def measurements(self):
-        a, b, c = self.word(), self.word(), self.word()
+        a = self.word()
+        b = self.word()
+        c = self.word()
         some = self.random.sample(self.wires, self.random.randint(1, len(self.wires)))
         every = [
             lambda: qp.expval(a()),
@@ -103,7 +112,8 @@ def chain(seed, width, depth):
             circuit.sprinkle(line[k : k + 2])
             choices = circuit.random.choice([*PAIRS.values(), GENERAL_PAIRS])
             if circuit.random.random() < 0.9:
-                circuit.add(choices, line[k : k + 2][:: circuit.random.choice([1, -1])])
+                direction = circuit.random.choice([1, -1])
+                circuit.add(choices, line[k : k + 2][::direction])
     circuit.sprinkle(line)
     return circuit
 
@@ -121,7 +131,8 @@ def ladder(seed, width, passes):
     hub, *leaves = circuit.random.sample(circuit.wires, width)
     for _ in range(passes):
         circuit.sprinkle([hub, *leaves])
-        basis, is_plain = circuit.random.choice("XYZ"), circuit.random.random() < 0.6
+        basis = circuit.random.choice("XYZ")
+        is_plain = circuit.random.random() < 0.6
         for leaf in leaves:
             circuit.add(PAIRS[basis] if is_plain else PAIRS[basis] + GENERAL_PAIRS, [hub, leaf])
             if is_plain:

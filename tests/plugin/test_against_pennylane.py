@@ -73,10 +73,12 @@ def values_and_gradient(qnode, interface, x, weights):
     options=st.sampled_from(OPTIONS),
 )
 def test_any_circuit(seed, noisy, batched, named_wires, interface, options):
-    circuit, rng = AnyCircuit(seed, noisy=noisy, gates=3 if interface == "jax" else 8), np.random.default_rng(seed)
+    circuit = AnyCircuit(seed, noisy=noisy, gates=3 if interface == "jax" else 8)
+    rng = np.random.default_rng(seed)
     by_transform = options.get("diff_method") in ("parameter-shift", "finite-diff")
     measurements = circuit.measurements(real_only=by_transform)
-    x, weights = rng.normal(size=(2,) if batched else ()), rng.normal(size=N_WEIGHTS)
+    x = rng.normal(size=(2,) if batched else ())
+    weights = rng.normal(size=N_WEIGHTS)
     wires = [*circuit.wires[::-1], "idle"] if named_wires else None
 
     def function(x, weights):

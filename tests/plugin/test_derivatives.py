@@ -44,7 +44,8 @@ def test_two_derivatives_are_those_of_backprop(circuit, settings):
     module = QuantumModule(circuit, {"w": 4}, dtype=torch.float64, **settings)
     x = torch.tensor([0.3, -0.5, 0.0], dtype=torch.float64, requires_grad=True)
     if circuit is variance:  # PennyLane has no gradient of its own for it
-        w, angle = module.w, x[0] + module.w[0]
+        w = module.w
+        angle = x[0] + module.w[0]
         expected = (w[2] ** 2 + w[3] ** 2 - (w[2] * angle.cos() + w[3] * angle.sin()) ** 2)[None]
     else:
         expected = qp.QNode(circuit, qp.device("default.qubit"))(x, module.w)
@@ -149,5 +150,7 @@ def test_noisy_probabilities_of_which_one_is_zero(backend):
         return qp.probs([0, 1]), qp.probs(op=qp.X(0))
 
     module = QuantumModule(circuit, {"w": ()}, backend=backend, dtype=torch.float64)
-    z, x, zero = 0.8 * module.w.cos(), module.w.sin(), 0 * module.w
+    z = 0.8 * module.w.cos()
+    x = module.w.sin()
+    zero = 0 * module.w
     assert_same(module([0.0]), torch.stack([1 + z, zero, 1 - z, zero, 1 + x, 1 - x]) / 2, [module.w])

@@ -79,10 +79,12 @@ def paper_qnode(device, **options):
 
 
 def test_the_papers_circuit_at_784_qubits_through_torch_layer():
-    qnn, x = QNN(784, dtype=torch.float64), torch.rand(3, 784, dtype=torch.float64)
+    qnn = QNN(784, dtype=torch.float64)
+    x = torch.rand(3, 784, dtype=torch.float64)
     layer = qp.qnn.TorchLayer(paper_qnode(qp.device("negsym.qubit", wires=785)), {"weights": (2, 784)}).double()
     layer.weights.data = qnn.weights.data[0].clone()
-    ours, expected = layer(x), qnn(x)[:, 0]
+    ours = layer(x)
+    expected = qnn(x)[:, 0]
     (ours + expected).sum().backward()
     torch.testing.assert_close(ours, expected)
     torch.testing.assert_close(layer.weights.grad, qnn.weights.grad[0])
@@ -90,15 +92,18 @@ def test_the_papers_circuit_at_784_qubits_through_torch_layer():
 
 @pytest.mark.parametrize("method", ["best", "backprop", "adjoint", "parameter-shift"])
 def test_numpy_values_and_autograd_gradients(method):
-    x, weights = np.random.default_rng(0).random((2, 3)), qp.numpy.array([[0.3, 0.4, 2], [1, -1, 0.2]])
-    ours, theirs = paper_qnode(negsym(), diff_method=method), paper_qnode(qp.device("default.qubit"))
+    x = np.random.default_rng(0).random((2, 3))
+    weights = qp.numpy.array([[0.3, 0.4, 2], [1, -1, 0.2]])
+    ours = paper_qnode(negsym(), diff_method=method)
+    theirs = paper_qnode(qp.device("default.qubit"))
     assert type(ours(x, weights.numpy())) is np.ndarray
     np.testing.assert_allclose(ours(x, weights.numpy()), theirs(x, weights))
     np.testing.assert_allclose(qp.jacobian(ours)(x, weights), qp.jacobian(theirs)(x, weights), atol=1e-12)
 
 
 def test_autograds_second_derivative_is_right():
-    x, weights = np.array([0.2, 0.9]), qp.numpy.array([[0.3, 0.4], [1, -1]])
+    x = np.array([0.2, 0.9])
+    weights = qp.numpy.array([[0.3, 0.4], [1, -1]])
     ours, theirs = (qp.jacobian(qp.grad(paper_qnode(qp.device(name)))) for name in ("negsym.qubit", "default.qubit"))
     np.testing.assert_allclose(ours(x, weights), theirs(x, weights), atol=1e-12)
 

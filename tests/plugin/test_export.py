@@ -18,7 +18,8 @@ from tests.plugin.any_circuit import N_WEIGHTS, AnyCircuit
 def read(text):
     """The circuit without its final measurements, which must read qubit k into bit k."""
     circuit = qasm2.loads(text, strict=True)
-    reads = [(circuit.find_bit(i.qubits[0]).index, circuit.find_bit(i.clbits[0]).index) for i in circuit if i.clbits]
+    measurements = [step for step in circuit if step.clbits]
+    reads = [(circuit.find_bit(step.qubits[0]).index, circuit.find_bit(step.clbits[0]).index) for step in measurements]
     assert reads == [(k, k) for k in range(circuit.num_qubits)]
     return circuit.remove_final_measurements(inplace=False)
 
@@ -59,7 +60,8 @@ def test_qubit_k_is_wire_k():
 
 @pytest.mark.parametrize("readout", "XYZ")
 def test_a_qnn(readout):
-    qnn, x = QNN(3, 2, "ZZ-XX-ZZ-XX", readout=readout, bias=True, dtype=torch.float64), torch.rand(3).double()
+    qnn = QNN(3, 2, "ZZ-XX-ZZ-XX", readout=readout, bias=True, dtype=torch.float64)
+    x = torch.rand(3).double()
     nn.init.normal_(qnn.bias)
     assert mean(distribution(qnn.to_qasm(x)), 0) == pytest.approx(qnn(x)[0].item(), abs=1e-12)
     found = distribution(qnn.to_qasm(x, output=1, basis=readout))
@@ -83,7 +85,8 @@ def test_embeddings_and_any_observable():
         qp.CRY(0.4, [2, 0])
         return qp.expval(qp.Hermitian(observable, 0)), qp.expval(qp.X(1) @ qp.Z(2) + qp.X(1))
 
-    module, x = QuantumModule(circuit, {}), [0.3, -0.5, 0.1]
+    module = QuantumModule(circuit, {})
+    x = [0.3, -0.5, 0.1]
     found = distribution(module.to_qasm(x))
     assert found.sum((1, 2)) @ np.linalg.eigvalsh(observable) == pytest.approx(module(x)[0].item(), abs=1e-5)
     assert mean(found, 2) == pytest.approx(-1)

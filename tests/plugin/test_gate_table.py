@@ -10,13 +10,16 @@ from pl_negsym.plugin.reader import KINDS
 
 @pytest.mark.parametrize("operation", KINDS, ids=lambda operation: operation.__name__)
 def test_a_gate_has_pennylanes_matrix_and_phase(operation):
-    kind, angles = KINDS[operation], [0.7] * operation.num_params
+    kind = KINDS[operation]
+    angles = [0.7] * operation.num_params
     expected = operation.compute_matrix(*angles)
     fixed = kind.at(*angles) if angles else kind
     np.testing.assert_allclose(fixed.matrix, expected, atol=1e-14)
     np.testing.assert_allclose(fixed.adjoint.matrix @ expected, np.eye(len(expected)), atol=1e-14)
     for wire, basis in enumerate(kind.bases):
-        pauli = gates.word_matrix("".join(basis or "I" if place == wire else "I" for place in range(kind.n_wires)))
+        letters = ["I"] * kind.n_wires
+        letters[wire] = basis or "I"
+        pauli = gates.word_matrix("".join(letters))
         np.testing.assert_allclose(pauli @ expected, expected @ pauli, atol=1e-14)
 
 

@@ -11,7 +11,8 @@ from pl_negsym.nn.quantum import count_circuits
 
 def test_the_cost_is_what_a_device_then_counts():
     device = qp.device("default.qubit", wires=3)
-    qnn, x = QNN(2, 2, bias=True, backend=device, shots=10), torch.rand(3, 2)
+    qnn = QNN(2, 2, bias=True, backend=device, shots=10)
+    x = torch.rand(3, 2)
     model = nn.Sequential(nn.Linear(2, 2), nn.Sigmoid(), qnn, nn.Linear(2, 1))
 
     def step(model):
@@ -46,8 +47,10 @@ def manila():
 
 
 def test_a_qnn_on_a_fake_ibm_device(manila, tmp_path):
-    qnn, x = QNN(1, layers="ZZ", bias=True), torch.tensor([[0.0], [1.0]])
-    qnn.weights.data[:], qnn.bias.data[:] = 0.9, 1.1
+    qnn = QNN(1, layers="ZZ", bias=True)
+    x = torch.tensor([[0.0], [1.0]])
+    qnn.weights.data[:] = 0.9
+    qnn.bias.data[:] = 1.1
     remote = qnn.with_backend(manila, shots=4000)
     torch.testing.assert_close(remote(x), qnn(x), atol=0.2, rtol=0)  # the fake device has its real noise
     found, exact = (torch.autograd.grad(model(x[0]), qnn.weights)[0] for model in (remote, qnn))

@@ -36,7 +36,8 @@ def test_it_agrees_with_default_qubit(name):
 
 
 def test_a_gradient_at_100_wires_in_float32():
-    weights, x = np.full((2, 100), 0.1), np.full(100, 0.1)
+    weights = np.full((2, 100), 0.1)
+    x = np.full(100, 0.1)
     qnode = qp.QNode(circuit, qp.device("negsym.qubit"))
     gradient = jax.jit(jax.grad(qnode))(jax.numpy.array(weights), jax.numpy.array(x))
     assert gradient.dtype == np.float32

@@ -51,7 +51,8 @@ def test_rules_that_all_apply_as_written_mean_what_they_do_in_pennylane():
         qp.H(0)  # it would decompose into an RX
         return qp.expval(qp.X(0))
 
-    model, x = qp.NoiseModel({qp.noise.op_eq(qp.RX): depolarize(0.2)}), torch.ones(1)
+    model = qp.NoiseModel({qp.noise.op_eq(qp.RX): depolarize(0.2)})
+    x = torch.ones(1)
     expected = qp.add_noise(qp.QNode(circuit, qp.device("default.mixed")), model)(x)
     assert QuantumModule(circuit, {}, noise=model)(x).item() == pytest.approx(expected.item(), abs=1e-6)
 
@@ -80,5 +81,6 @@ def test_readout_error_reaches_idle_wires_and_keeps_the_order_of_bits(backend):
         return qp.probs()
 
     module = QuantumModule(circuit, {}, wires=3, backend=backend, noise=Noise(readout=0.1))
-    zero, one = torch.tensor([0.9, 0.1]), torch.tensor([0.1, 0.9])
+    zero = torch.tensor([0.9, 0.1])
+    one = torch.tensor([0.1, 0.9])
     torch.testing.assert_close(module([0.0]), zero.kron(one).kron(zero))

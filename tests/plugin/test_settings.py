@@ -18,16 +18,18 @@ from pl_negsym.plugin.options import OPTIONS
 from pl_negsym.plugin.star_circuit import StarCircuit
 from tests.oracles import paper_gates
 
-X, W = torch.tensor([0.3]), torch.tensor([0.5])
+X = torch.tensor([0.3])
+W = torch.tensor([0.5])
 SLOPE = -np.sin(0.8)
 
 
-def turn(inputs, w):
+def one_rotation(inputs, w):
     qp.RX(inputs[0] + w[0], 0)
     return qp.expval(qp.Z(0))
 
 
 def slope(model):
+    """The derivative by the one weight, of a module or of a QNode."""
     if isinstance(model, QuantumModule):
         return torch.autograd.grad(model(X).sum(), model.w)[0].item()
     w = W.clone().requires_grad_()
@@ -61,7 +63,7 @@ def test_every_argument_is_accounted_for():
     ],
 )
 def test_what_our_device_cannot_honour_is_refused(options):
-    qnode = qp.QNode(turn, ours(), **options)
+    qnode = qp.QNode(one_rotation, ours(), **options)
     for model in (qnode, QuantumModule(qnode, {"w": W})):
         with pytest.raises((DeviceError, ValueError), match=next(iter(options))):
             slope(model)
@@ -81,12 +83,12 @@ def test_device_options():
 )
 def test_what_a_module_cannot_honour_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
-        QuantumModule(qp.QNode(turn, ours(), **options), {"w": W})
+        QuantumModule(qp.QNode(one_rotation, ours(), **options), {"w": W})
 
 
 @pytest.mark.parametrize("backend", [None, "default.qubit", "lightning.qubit"])
 def test_gradient_kwargs_reach_the_method(backend):
-    qnode = qp.QNode(turn, ours(), diff_method="finite-diff", gradient_kwargs={"h": 0.5})
+    qnode = qp.QNode(one_rotation, ours(), diff_method="finite-diff", gradient_kwargs={"h": 0.5})
     module = QuantumModule(qnode, {"w": W}, backend=backend)
     coarse = (np.cos(1.3) - np.cos(0.8)) / 0.5
     for model in (module, copy.deepcopy(module), pickle.loads(pickle.dumps(module)), module.with_backend(backend)):
@@ -96,8 +98,8 @@ def test_gradient_kwargs_reach_the_method(backend):
 
 @pytest.mark.parametrize("method", ["finite-diff", "spsa"])
 def test_finite_differences_are_right_in_float32_and_refused_under_shot_noise(method):
-    assert slope(qp.QNode(turn, ours(), diff_method=method)) == pytest.approx(SLOPE, abs=1e-4)
-    module = QuantumModule(turn, {"w": W}, diff_method=method)
+    assert slope(qp.QNode(one_rotation, ours(), diff_method=method)) == pytest.approx(SLOPE, abs=1e-4)
+    module = QuantumModule(one_rotation, {"w": W}, diff_method=method)
     assert slope(module) == pytest.approx(SLOPE, abs=1e-4)
     with pytest.raises(ValueError, match="large step"):
         slope(module.with_backend(None, shots=100))
@@ -157,7 +159,8 @@ SEEDS = [lambda: 7, lambda: np.int64(7), lambda: np.random.default_rng(7), lambd
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_devices_own_seed_serves_every_entry_point(seed):
-    qnn, born = QNN(3, shots=50), BornMachine(5)
+    qnn = QNN(3, shots=50)
+    born = BornMachine(5)
 
     def draws():
         device = ours(seed=seed())
@@ -175,7 +178,8 @@ def test_a_devices_own_seed_serves_every_entry_point(seed):
 
 @pytest.mark.parametrize("position", ["all", "end", qp.IsingZZ])
 def test_a_transform_on_our_device_sees_every_gate(position):
-    qnn, x = QNN(2), torch.ones(2)
+    qnn = QNN(2)
+    x = torch.ones(2)
     noisy = functools.partial(qp.noise.insert, op=qp.BitFlip, op_args=0.1, position=position)
 
     def gates():
@@ -186,7 +190,8 @@ def test_a_transform_on_our_device_sees_every_gate(position):
         StarCircuit(x, qnn.weights[0], wires=range(3))
         return qp.expval(qp.Z(0))
 
-    expected, device = noisy(qp.QNode(gates, qp.device("default.mixed")))().item(), noisy(ours(wires=3))
+    expected = noisy(qp.QNode(gates, qp.device("default.mixed")))().item()
+    device = noisy(ours(wires=3))
     assert abs(expected - qnn(x)) > 0.01
     assert qp.QNode(template, device)().item() == pytest.approx(expected, abs=1e-6)
     assert pickle.loads(pickle.dumps(qnn.with_backend(device)))(x).item() == pytest.approx(expected, abs=1e-6)
@@ -200,13 +205,14 @@ def test_a_transform_on_our_device_reaches_a_born_machine():
 
 def test_a_lightning_device_keeps_its_transform_through_a_pickle():
     device = qp.noise.insert(qp.device("lightning.qubit", wires=3), qp.RX, 0.4, position="end")
-    qnn, x = QNN(2, backend=device), torch.ones(2)
+    qnn = QNN(2, backend=device)
+    x = torch.ones(2)
     before = qnn(x)
     torch.testing.assert_close(pickle.loads(pickle.dumps(qnn))(x), before)
 
 
 def test_a_qnodes_transform_survives_a_pickle():
-    noisy = qp.noise.insert(qp.QNode(turn, ours()), qp.BitFlip, 0.25, position="end")
+    noisy = qp.noise.insert(qp.QNode(one_rotation, ours()), qp.BitFlip, 0.25, position="end")
     assert slope(pickle.loads(pickle.dumps(QuantumModule(noisy, {"w": W})))) == pytest.approx(SLOPE / 2, abs=1e-6)
 
 
@@ -224,7 +230,7 @@ def test_with_backend_keeps_what_it_is_not_given():
 
 
 def test_a_qnodes_settings_stay_when_only_the_backend_is_named():
-    qnode = qp.QNode(turn, ours(), shots=9, diff_method="parameter-shift")
+    qnode = qp.QNode(one_rotation, ours(), shots=9, diff_method="parameter-shift")
     module = QuantumModule(qnode, {"w": W}, backend="default.qubit")
     assert (module.shots, module.backend.diff_method) == (9, "parameter-shift")
 
@@ -252,4 +258,4 @@ def test_settings_of_a_born_machine_that_an_ansatz_would_drop():
     with pytest.raises(ValueError, match="entangler"):
         BornMachine(2, ansatz=qp.BasicEntanglerLayers, entangler="CZ")
     with pytest.raises(TypeError, match="QNode"):
-        BornMachine(2, ansatz=qp.QNode(turn, ours()))
+        BornMachine(2, ansatz=qp.QNode(one_rotation, ours()))
