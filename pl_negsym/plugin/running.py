@@ -187,8 +187,14 @@ def _is_traced(value: TensorLike) -> bool:
 
 
 def _as_real(tensor: Tensor) -> Tensor:
-    """A tensor with each complex number as a pair, on a new last axis."""
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    """A tensor with each complex number as a pair, on a new last axis.
+
+    The backward pass of `torch.view_as_real` would raise where the pairs start at an odd index of the joined results.
+    """
+    if not tensor.is_complex():
+        return tensor
+    tensor = tensor.resolve_conj()
+    return torch.stack([tensor.real, tensor.imag], -1)
 
 
 def _real_shape(quantity: Quantity) -> tuple[int, ...]:

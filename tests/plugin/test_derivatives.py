@@ -1,5 +1,7 @@
 """Gradients that PennyLane alone would give as zero, NaN or noise."""
 
+import math
+
 import pennylane as qp
 import pytest
 import torch
@@ -94,6 +96,18 @@ def test_autograd_on_circuits_that_mix_arrays_and_weights():
 
     ours, theirs = (qp.jacobian(qp.QNode(circuit, qp.device(name))) for name in ("negsym.qubit", "default.qubit"))
     assert ours(qp.numpy.array(0.7)) == pytest.approx(theirs(qp.numpy.array(0.7)))
+
+
+def test_autograd_on_a_complex_result_after_an_odd_number_of_real_ones():
+    @qp.qnode(qp.device("negsym.qubit"))
+    def circuit(angle):
+        qp.RX(angle, 0)
+        return qp.var(qp.X(0) + qp.Z(0)), qp.density_matrix(0)
+
+    def coherence(angle):
+        return qp.math.imag(circuit(angle)[-1][0, 1])
+
+    assert qp.grad(coherence)(qp.numpy.array(0.7)) == pytest.approx(math.cos(0.7) / 2)
 
 
 def test_a_gate_without_a_shift_rule_is_not_trained_from_shots():
