@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import recall_score
+from sklearn.metrics import r2_score, recall_score
 
 from pl_negsym import Noise, QNNClassifier, QNNRegressor, load, save
 from pl_negsym.estimators.cosines import Cosines, spins_of
@@ -190,6 +190,31 @@ def test_several_targets_in_their_own_units():
     model = QNNRegressor(random_state=0).fit(x[:400], y[:400])
     assert model.predict(x).shape == (600, 2)
     assert model.score(x[400:], y[400:]) > 0.97
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_the_unit_of_a_target_does_not_matter(unit):
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    y = np.column_stack([x[:, 0] ** 2, x[:, 1]])
+    units = np.array([unit, 1])
+    plain = QNNRegressor(8, epochs=40, random_state=0).fit(x, y)
+    scaled = QNNRegressor(8, epochs=40, random_state=0).fit(x, y * units)
+    np.testing.assert_allclose(scaled.predict(x) / units, plain.predict(x), atol=1e-4)
+    assert scaled.score(x, y * units) == pytest.approx(r2_score(y, plain.predict(x)), abs=1e-4)
+
+
+def test_targets_whose_predictions_could_overflow_are_refused():
+    x = np.linspace(-1, 1, 50)[:, None]
+    with pytest.raises(ValueError, match="predictions could overflow"):
+        QNNRegressor(8, epochs=40, random_state=0).fit(x, 1.7e308 * abs(x[:, 0]))
+
+
+def test_a_constant_target_with_weights():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50, 2))
+    constants = np.linspace(1.1, 9.9, 20)
+    model = QNNRegressor(2, epochs=1, random_state=0).fit(x, np.tile(constants, (50, 1)), rng.random(50))
+    np.testing.assert_allclose(model.predict(x[:1])[0], constants)
 
 
 @pytest.mark.parametrize("levels", [(-1, 1), (0, 255), (-0.5, 0.5)])
