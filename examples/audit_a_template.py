@@ -17,6 +17,7 @@ def circuit(x, weights, template=qp.BasicEntanglerLayers):
     return qp.expval(qp.Z(0))
 
 
+# The audit looks for flips of the six input bits that the circuit cannot see.
 report = audit(circuit, 6, args=(np.zeros((2, 6)),))
 print(report, end="\n\n")
 
@@ -24,9 +25,13 @@ print(report, end="\n\n")
 x = np.array(list(itertools.product([0, 1], repeat=6)))
 y = x.sum(1) > 3
 print(f"No weights can pass {report.ceiling(x, y):.1%} on the majority task.")
+
+# A collision is a pair of rows with different labels that get the same output, whatever the weights.
 weights = np.random.default_rng(0).normal(size=(2, 6))
-for row in report.collisions(x, y)[0]:
+first_collision = report.collisions(x, y)[0]
+for row in first_collision:
     print(f"  {x[row]} has the label {y[row]}, and the output {circuit(x[row], weights):.6f}")
 
+# A template that rotates about all three axes.
 mended = audit(circuit, 6, args=(np.zeros((3, 6, 3)), qp.StronglyEntanglingLayers))
 print(f"\nWith StronglyEntanglingLayers the ceiling is {mended.ceiling(x, y):.1%}.\n{mended}")

@@ -4,7 +4,7 @@ It needs the extra `qiskit`, and works offline. For a real device, take the back
 """
 
 import torch
-from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_ibm_runtime.fake_provider import FakePerth
 
 from pl_negsym import QNN, Noise, fit
 from pl_negsym.data import load_mnist
@@ -16,9 +16,11 @@ qnn = QNN(784)
 fit(qnn, train, Logistic(scale=20), epochs=5, batch_size=128, progress=False)
 small = qnn.pruned(32, train)
 
-device = FakeManilaV2()
+# The prediction is our own simulation of the device's calibrated noise. Only `remote` sends jobs.
+device = FakePerth()
 predicted = small.with_backend(None, noise=Noise.from_device(device), shots=1000)
 remote = small.with_backend(device, shots=1000)
+
 few = test.select(torch.arange(20))
 print("All 784 inputs:         ", evaluate(qnn, test))
 print("32 of them:             ", evaluate(small, test))

@@ -9,7 +9,9 @@ from pl_negsym.training import Logistic, evaluate
 torch.manual_seed(0)
 data = load_mnist((3, 6))
 train, validation = data.train.hold_out(0.1)
+
 qnn = QNN(784)
-print(fit(qnn, train, Logistic(20), validation=validation, epochs=5, batch_size=128, schedule="cosine"))
+history = fit(qnn, train, Logistic(scale=20), validation=validation, epochs=5, batch_size=128, schedule="cosine")
+print(history)
 print(f"test accuracy:    {evaluate(qnn, data.test)['accuracy']:.2%}")
 print(f"on the negations: {evaluate(qnn, data.test.negated())['accuracy']:.2%}")

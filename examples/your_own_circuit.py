@@ -19,7 +19,11 @@ def circuit(x, weights):
 
 torch.manual_seed(0)
 x = torch.rand(4000, WIDTH).round()
-y = x[:, :5].sum(1) > x[:, 5:10].sum(1)
+y = x[:, :5].sum(dim=1) > x[:, 5:10].sum(dim=1)  # are more of the first five bits set than of the next five?
+train = (x[:3500], y[:3500])
+validation = (x[3500:], y[3500:])
+
+# The weights start at zero. With broadcast=True the circuit gets a whole batch at once.
 model = QuantumModule(circuit, {"weights": torch.zeros(WIDTH)}, broadcast=True)
-train, validation = (x[:3500], y[:3500]), (x[3500:], y[3500:])
-print(fit(model, train, Logistic(10), validation=validation, epochs=3, batch_size=100, progress=False))
+history = fit(model, train, Logistic(scale=10), validation=validation, epochs=3, batch_size=100, progress=False)
+print(history)
