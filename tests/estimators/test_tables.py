@@ -151,7 +151,7 @@ def test_a_rare_class_is_found():
     x = np.random.default_rng(1).normal(size=(24_000, 6))
     y = x[:, 0] > 2.33
     models = QNNClassifier(random_state=0), LogisticRegression()
-    ours, linear = (recall_score(y[4000:], own.fit(x[:4000], y[:4000]).predict(x[4000:])) for own in models)
+    ours, linear = (recall_score(y[4000:], model.fit(x[:4000], y[:4000]).predict(x[4000:])) for model in models)
     assert ours > linear - 0.1
 
 
@@ -175,7 +175,8 @@ def test_a_noisy_table_gets_more_decay():
 
 
 def test_weights_move_the_prediction_and_are_saved(tmp_path):
-    x, y = np.zeros((100, 1)), np.arange(100) % 2
+    x = np.zeros((100, 1))
+    y = np.arange(100) % 2
     for options, weights in (({"class_weight": {1: 3}}, None), ({}, 1 + 2 * y)):
         save(QNNClassifier(**options).fit(x, y, weights), tmp_path / "model")
         model = load(tmp_path / "model")

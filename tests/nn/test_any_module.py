@@ -82,7 +82,8 @@ def test_outputs_and_gradients_are_the_plain_modules(name, tasks, samples, train
 
 @pytest.mark.parametrize("tasks", [None, 2])
 def test_batch_norm_pools_the_samples_and_tasks(tasks):
-    module, x = nn.Sequential(nn.Conv1d(5, 4, 2), nn.BatchNorm1d(4)), torch.randn(tasks or 1, 60, 5, 3)
+    module = nn.Sequential(nn.Conv1d(5, 4, 2), nn.BatchNorm1d(4))
+    x = torch.randn(tasks or 1, 60, 5, 3)
     nn.init.normal_(module[1].weight)
     network = BinaryNetwork(module, nn.Conv1d, scale=0.5)
     bits = torch.randint(2, (tasks or 1, 3, 40)).float().requires_grad_()
@@ -92,7 +93,8 @@ def test_batch_norm_pools_the_samples_and_tasks(tasks):
         for strings, rows in zip(bits, x, strict=True)
         for string in strings
     ]
-    expected, mix = module[1](torch.cat(before_norm)).view(got.shape), torch.randn(got.shape)
+    expected = module[1](torch.cat(before_norm)).view(got.shape)
+    mix = torch.randn(got.shape)
     torch.testing.assert_close(got, expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(*(torch.autograd.grad(y, bits, mix) for y in (got, expected)), atol=1e-3, rtol=0)
     torch.testing.assert_close(network.module[1].state_dict(), module[1].state_dict(), atol=2e-3, rtol=0)
@@ -133,7 +135,8 @@ def test_a_recurrent_layers_pair_of_outputs_is_named():
 
 
 def test_integer_inputs_are_indices_only_where_they_can_be():
-    bits, x = torch.zeros(1, 6), torch.tensor([[0, 1], [2, 1]])
+    bits = torch.zeros(1, 6)
+    x = torch.tensor([[0, 1], [2, 1]])
     dense = BinaryMLP([2, 3])
     torch.testing.assert_close(dense(bits, x), dense(bits, x.float()))
     assert BinaryNetwork(nn.Sequential(nn.Embedding(3, 2), nn.Flatten()), scale=1.0)(bits, x).tolist() == [
@@ -169,12 +172,14 @@ def test_what_a_perceptron_learns_beside_the_circuit(options, names):
 
 
 def test_packed_weights_take_one_bit_each(tmp_path):
-    model, x = BayesianNetwork(BinaryMLP([500, 201, 3], activation="sign")), torch.randn(4, 500)
+    model = BayesianNetwork(BinaryMLP([500, 201, 3], activation="sign"))
+    x = torch.randn(4, 500)
     torch.nn.init.normal_(model.born.weights)
     model.network.log_gains.data += 0.3
     save(model.pack(), tmp_path / "packed")
     assert (tmp_path / "packed").stat().st_size < model.network.n_weights / 8 + 4 * 204 + 2000
-    loaded, module = load(tmp_path / "packed"), pickle.loads(pickle.dumps(model.to_module()))
+    loaded = load(tmp_path / "packed")
+    module = pickle.loads(pickle.dumps(model.to_module()))
     assert torch.equal(loaded.bits, model.distribution().mode)
     assert type(module) is nn.Sequential
     assert module[0].weight.abs().unique().tolist() == pytest.approx([model.network.scales["0.weight"]])

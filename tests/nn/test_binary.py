@@ -13,7 +13,8 @@ from pl_negsym.bayes import BinaryMLP, BinaryNetwork
 
 def plain(module, bits):
     """`module` with these bits in its convolution and its last layer."""
-    module, signs = copy.deepcopy(module), 1.0 - 2 * bits
+    module = copy.deepcopy(module)
+    signs = 1.0 - 2 * bits
     module[0].weight.data = signs[:6].view(2, 1, 3) / 3**0.5
     module[4].weight.data = 0.7 * signs[6:].view(-1, 5)
     return module
@@ -42,7 +43,8 @@ def plain(module, bits):
 def test_all_tasks_and_samples_at_once(likelihood, outputs, y, oracle, shared):
     module = nn.Sequential(nn.Conv1d(1, 2, 3), nn.Flatten(), nn.Linear(8, 5), nn.Tanh(), nn.Linear(5, outputs))
     network = BinaryNetwork(module, ["0", "4.weight"], scale={"4": 0.7}, likelihood=likelihood, sigma=0.5)
-    bits, x = torch.randint(2, (1 if shared else 3, 6, network.n_weights)), torch.randn(3, 4, 1, 6)
+    bits = torch.randint(2, (1 if shared else 3, 6, network.n_weights))
+    x = torch.randn(3, 4, 1, 6)
     modules = [[plain(module, row) for row in rows] for rows in bits.expand(3, -1, -1)]
     expected = torch.stack([torch.stack([oracle(m(x[t]), y[t]).sum() for m in modules[t]]) for t in range(3)])
     got = network.log_likelihood(bits, x, y)
@@ -58,7 +60,9 @@ def test_all_tasks_and_samples_at_once(likelihood, outputs, y, oracle, shared):
 
 
 def test_a_network_pickles_and_changes_dtype():
-    network, bits, x = BinaryMLP([2, 3, 1]), torch.randint(2, (4, 9)), torch.randn(5, 2)
+    network = BinaryMLP([2, 3, 1])
+    bits = torch.randint(2, (4, 9))
+    x = torch.randn(5, 2)
     torch.testing.assert_close(
         pickle.loads(pickle.dumps(network)).double()(bits, x), network(bits, x).double(), atol=1e-6, rtol=0
     )
@@ -88,7 +92,8 @@ def test_tied_weights_stay_tied(binary, same_layer):
     second = first if same_layer else nn.Linear(2, 2, bias=False)
     second.weight = first.weight
     network = BinaryNetwork(nn.Sequential(first, nn.Tanh(), second), binary, scale=1.0).double()
-    bits, x = torch.tensor([[0, 1, 1, 1]]), torch.tensor([[0.2, 0.9]], dtype=torch.float64)
+    bits = torch.tensor([[0, 1, 1, 1]])
+    x = torch.tensor([[0.2, 0.9]], dtype=torch.float64)
     weight = 1 - 2 * bits.view(2, 2).double()
     torch.testing.assert_close(network(bits, x)[0], (x @ weight.T).tanh() @ weight.T)
     assert (network.n_weights, list(network.parameters())) == (4, [])

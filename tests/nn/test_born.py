@@ -63,8 +63,10 @@ def test_samples_follow_the_seed_and_the_module_copies(backend, shots):
 
 @pytest.mark.parametrize("backend", BACKENDS[:3])
 def test_a_distribution_has_task_axes(backend):
-    born, weights = machine(backend=backend), torch.randn(2, 3, 2, 3, 1, dtype=torch.float64)
-    q, expected = born.distribution(weights), born_probs(weights[1, 2])
+    born = machine(backend=backend)
+    weights = torch.randn(2, 3, 2, 3, 1, dtype=torch.float64)
+    q = born.distribution(weights)
+    expected = born_probs(weights[1, 2])
     assert (q.batch_shape, q.event_shape, q.sample().shape) == ((2, 3), (3,), (2, 3, 3))
     assert_fits(q.sample((1000, 2))[:, :, 1, 2].flatten(0, 1), expected)
     torch.testing.assert_close(q.log_prob(strings(3)[:, None, None])[:, 1, 2], expected.log())
@@ -72,7 +74,8 @@ def test_a_distribution_has_task_axes(backend):
 
 
 def test_functional_call_and_torch_func():
-    born, bits = machine(5, 2, rotations=("RY", "RZ")), strings(5)[::5]
+    born = machine(5, 2, rotations=("RY", "RZ"))
+    bits = strings(5)[::5]
     weights = torch.randn(2, *born.weights.shape, dtype=torch.float64, requires_grad=True)
     expected = torch.stack([born_probs(row, ("RY", "RZ"))[::5].log().sum() for row in weights])
 
@@ -104,7 +107,8 @@ def test_sampled_gradients_average_to_the_exact_one(shots, samples):
 
 @pytest.mark.parametrize("options", [{"backend": "lightning.qubit"}, {"ansatz": born_gates}])
 def test_shots_give_a_gradient_through_the_qnode_and_refuse_a_second(options):
-    born, offset = machine(shots=20_000, **options), torch.ones((), requires_grad=True)
+    born = machine(shots=20_000, **options)
+    offset = torch.ones((), requires_grad=True)
     exact = torch.autograd.grad(born_probs(born.weights) @ cost(strings(3)).double(), born.weights)[0]
     born.expectation(lambda bits: cost(bits) + 2 * offset).backward()
     torch.testing.assert_close(born.weights.grad, exact, atol=0.02, rtol=0)
@@ -133,7 +137,8 @@ def test_channels_on_default_mixed_and_readout_anywhere():
 
 @pytest.mark.parametrize("kind", [BornMachine, MarkovChain])
 def test_maximum_likelihood_learns_correlations_and_the_model_saves(kind, tmp_path):
-    bits, model = (torch.rand(500, 30) < 0.1).cumsum(1) % 2, kind(30)
+    bits = (torch.rand(500, 30) < 0.1).cumsum(1) % 2
+    model = kind(30)
     fit(model, bits, epochs=12, batch_size=100, lr=0.1, progress=False)
     assert -model(bits).mean() / 30 < 0.35  # a flip's entropy is 0.325, and independent bits give 0.68
     save(model, tmp_path / "model")
@@ -165,7 +170,8 @@ def test_a_template_with_its_own_shape_is_an_ansatz():
 
 
 def test_a_neighbour_ansatz_of_ones_own_works_at_any_width():
-    ours, theirs = machine(40), BornMachine(40, ansatz=born_gates, dtype=torch.float64)
+    ours = machine(40)
+    theirs = BornMachine(40, ansatz=born_gates, dtype=torch.float64)
     theirs.load_state_dict(ours.state_dict())
     bits = theirs.sample(5)
     torch.testing.assert_close(*(derivatives(born(bits), [born.weights]) for born in (ours, theirs)))
@@ -174,7 +180,8 @@ def test_a_neighbour_ansatz_of_ones_own_works_at_any_width():
 def test_a_chain_may_visit_the_wires_in_any_order():
     order = torch.randperm(13).tolist()
     born = machine(13, ansatz=lambda weights, wires: born_gates(weights, order))
-    expected, bits = born.with_backend("default.qubit").probs(), strings(13)[::500]
+    expected = born.with_backend("default.qubit").probs()
+    bits = strings(13)[::500]
     torch.testing.assert_close(born.probs(), expected)
     torch.testing.assert_close(born(bits), expected[::500].log())
 

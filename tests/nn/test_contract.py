@@ -138,7 +138,8 @@ def test_it_comes_back_from_a_file(case, tmp_path):
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("training", [True, False])
 def test_scoring_changes_nothing_and_needs_no_gradient(case, mode, training):
-    expected, before = case().detach(), copy.deepcopy(case.module.state_dict())
+    expected = case().detach()
+    before = copy.deepcopy(case.module.state_dict())
     case.module.train(training)
     with mode():
         found = case()
@@ -153,7 +154,8 @@ def test_torchs_seed_decides_all_and_nothing_global_changes(case):
     def others():
         return random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], torch.get_default_dtype()
 
-    before, runs = others(), []
+    before = others()
+    runs = []
     for _ in range(2):
         torch.manual_seed(5)
         module = case.build()
@@ -166,7 +168,8 @@ def test_torchs_seed_decides_all_and_nothing_global_changes(case):
 
 
 def test_it_follows_its_dtype(case):
-    single, double = case(), case(copy.deepcopy(case.module).double(), torch.float64)
+    single = case()
+    double = case(copy.deepcopy(case.module).double(), torch.float64)
     assert (single.dtype, double.dtype) == (torch.float32, torch.float64)
     if "shots" not in case.name and " by " not in case.name:
         torch.testing.assert_close(single, double.float(), atol=1e-4, rtol=1e-4)
@@ -205,7 +208,8 @@ def test_another_backend_gives_the_same(case, backend, tmp_path):
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 def test_predicting_runs_the_network_in_evaluation_mode(mode):
     network = normalised_features().train()
-    posterior, learner = BayesianNetwork(network), MetaLearner(network, steps=1)
+    posterior = BayesianNetwork(network)
+    learner = MetaLearner(network, steps=1)
     before = copy.deepcopy(network.state_dict())
     with mode():
         assert_equal(posterior.predict(BITS), posterior.predict(BITS))

@@ -69,7 +69,8 @@ def test_a_noise_model_of_the_same_channels_gives_the_same(backend):
 
 def test_784_inputs_against_a_solved_case():
     """Dephasing shrinks the hub's X by 1 - 2p at each gate. With no XX angles, that is all that it does."""
-    qnn, x = QNN(784, dtype=torch.float64), torch.rand(4, 784).round()
+    qnn = QNN(784, dtype=torch.float64)
+    x = torch.rand(4, 784).round()
     qnn.weights.data[0, 0] = 0
     noisy = qnn.with_backend(None, noise=Noise(dephasing=1e-4))
     torch.testing.assert_close(noisy(x), qnn(x) * (1 - 2e-4) ** 1568, atol=1e-10, rtol=0)
@@ -97,8 +98,8 @@ def born_table(born, noise):
             for wire in range(1, born.n_qubits) if layer else ():
                 getattr(qp, born.entangler)([wire - 1, wire])
                 channels(noise, "gate", [wire - 1, wire])
-            for wire, own in enumerate(angles):
-                for name, angle in zip(born.rotations, own, strict=True):
+            for wire, wire_angles in enumerate(angles):
+                for name, angle in zip(born.rotations, wire_angles, strict=True):
                     getattr(qp, name)(angle, wire)
             channels(noise, "layer", range(born.n_qubits))
         for wire in range(born.n_qubits):
@@ -120,7 +121,8 @@ def test_every_question_to_a_noisy_born_machine(per, depth, entangler):
     known = torch.tensor([True, False, False, True, False])
     agrees = (strings[:, known] == strings[11, known]).all(1)
     spins = 1 - 2 * strings.double()
-    q, table = born.distribution(), born_table(born, noise)
+    q = born.distribution()
+    table = born_table(born, noise)
     assert isinstance(q, NoisyChainDistribution)
     pairs = [
         (q.probs(), table),
@@ -133,7 +135,8 @@ def test_every_question_to_a_noisy_born_machine(per, depth, entangler):
     ]
     assert_same(*(torch.cat([value.flatten() for value in side]) for side in zip(*pairs, strict=True)), [born.weights])
     for bits, probs in ((q.sample(20_000), table), (q.sample(20_000, given=strings[11], known=known), table * agrees)):
-        counts, expected = tables.to_index(bits).bincount(minlength=32), (20_000 * probs / probs.sum()).detach()
+        counts = tables.to_index(bits).bincount(minlength=32)
+        expected = (20_000 * probs / probs.sum()).detach()
         assert counts[expected == 0].sum() == 0
         assert chisquare(counts[expected > 0], expected[expected > 0]).pvalue > 1e-4
 
@@ -174,7 +177,8 @@ def test_a_circuit_of_ones_own_gets_noise_after_each_gate_inside_its_templates()
         channels(NOISES[3], "gate", [2, 0])
         return qp.probs([2, 0])
 
-    module, x = QuantumModule(circuit, {"w": (1, 3)}, noise=NOISES[3]).double(), torch.rand(2).double()
+    module = QuantumModule(circuit, {"w": (1, 3)}, noise=NOISES[3]).double()
+    x = torch.rand(2).double()
     with float64():
         for found in (module(x), module.qnode(x, module.w), module.with_backend("default.mixed", shots=None)(x)):
             torch.testing.assert_close(found, by_hand(x, module.w))

@@ -49,7 +49,9 @@ def test_it_keeps_its_settings_and_saves(trained, tmp_path):
 
 @pytest.mark.parametrize("backend", [None, "default.qubit"])
 def test_inputs_are_the_columns_of_a_narrow_qnn(backend):
-    qnn, narrow, x = QNN(9, 2, inputs=[7, 2, 4], backend=backend), QNN(3, 2), torch.rand(5, 9)
+    qnn = QNN(9, 2, inputs=[7, 2, 4], backend=backend)
+    narrow = QNN(3, 2)
+    x = torch.rand(5, 9)
     narrow.load_state_dict(qnn.state_dict())
     torch.testing.assert_close(qnn(x), reference(narrow, x[:, [7, 2, 4]]).float())
     torch.testing.assert_close(qnn.features(x, "X"), narrow.features(x[:, [7, 2, 4]], "X"))

@@ -94,7 +94,8 @@ def test_compile_gives_eagers_results(backend):
 
 
 def test_autocast_leaves_the_angles_alone():
-    qnn, x = QNN(100), torch.rand(4, 100).round()
+    qnn = QNN(100)
+    x = torch.rand(4, 100).round()
     with torch.autocast("cpu"):
         inside = qnn(x)
     assert torch.equal(inside, qnn(x))
@@ -102,7 +103,8 @@ def test_autocast_leaves_the_angles_alone():
 
 @pytest.mark.parametrize("layers", ["ZZ-XX-ZZ", "ZZ-XX-ZZ-XX-ZZ", "-".join(["XX", "ZZ"] * 5)])
 def test_vmap_and_grad(layers):
-    qnn, x = QNN(3, 1, layers, dtype=torch.float64), torch.rand(4, 3).round()
+    qnn = QNN(3, 1, layers, dtype=torch.float64)
+    x = torch.rand(4, 3).round()
 
     def value(weights, row):
         return functional_call(qnn, {"weights": weights}, row).sum()
@@ -116,14 +118,16 @@ def test_vmap_and_grad(layers):
 
 
 def test_a_first_call_in_inference_mode_does_not_spoil_training():
-    qnn, x = QNN(3, layers="ZZ-ZZ-XX-ZZ", readout="Y"), torch.ones(1, 3)
+    qnn = QNN(3, layers="ZZ-ZZ-XX-ZZ", readout="Y")
+    x = torch.ones(1, 3)
     with torch.inference_mode():
         qnn(x)
     assert_same(qnn(x), reference(qnn, x), [qnn.weights], atol=1e-5)
 
 
 def test_with_backend_shares_the_weights():
-    qnn, x = QNN(3), torch.rand(2, 3)
+    qnn = QNN(3)
+    x = torch.rand(2, 3)
     twin = qnn.with_backend("lightning.qubit")
     twin(x).sum().backward()
     assert qnn.weights.grad is not None
@@ -133,7 +137,8 @@ def test_with_backend_shares_the_weights():
 
 
 def test_a_lightning_device_object_survives_copying():
-    qnn, x = QNN(2, backend=qp.device("lightning.qubit", wires=3, c_dtype=np.complex64)), torch.rand(2, 2)
+    qnn = QNN(2, backend=qp.device("lightning.qubit", wires=3, c_dtype=np.complex64))
+    x = torch.rand(2, 2)
     before = qnn(x)
     torch.testing.assert_close(copy.deepcopy(qnn)(x), before)
     torch.testing.assert_close(pickle.loads(pickle.dumps(qnn))(x), before)
@@ -143,7 +148,8 @@ def test_a_lightning_device_object_survives_copying():
     "noise", [None, Noise(amplitude_damping=0.2, per="layer"), Noise(dephasing=0.1, readout=0.1, per="layer")]
 )
 def test_the_qnode_equals_the_module(noise):
-    qnn, x = QNN(30, bias=True, noise=noise, dtype=torch.float64), torch.rand(3, 30, dtype=torch.float64)
+    qnn = QNN(30, bias=True, noise=noise, dtype=torch.float64)
+    x = torch.rand(3, 30, dtype=torch.float64)
     assert_same(qnn.qnode(x, qnn.weights[0], qnn.bias[0]), qnn(x)[:, 0], [qnn.weights, qnn.bias])
     assert_same(torch.stack(qnn.qnode(x, basis="Y"), -1), qnn.features(x, "Y")[:, 0], [qnn.weights])
 

@@ -58,13 +58,15 @@ def test_torch_func_works_on_our_device():
             qp.CRX(angles[k], [0, k])
         return qp.expval(qp.Z(4))
 
-    module, x = QuantumModule(circuit, {"angles": 30}, broadcast=True), torch.rand(2, 30)
+    module = QuantumModule(circuit, {"angles": 30}, broadcast=True)
+    x = torch.rand(2, 30)
     each = vmap(grad(lambda w, row: functional_call(module, {"angles": w}, row).sum()), (None, 0))(module.angles, x)
     torch.testing.assert_close(each.sum(0), torch.autograd.grad(module(x).sum(), module.angles)[0])
 
 
 def test_readout_error_scales_each_measured_wire():
-    module, x = QuantumModule(gates, SHAPES, dtype=torch.float64), torch.rand(3)
+    module = QuantumModule(gates, SHAPES, dtype=torch.float64)
+    x = torch.rand(3)
     noisy = module.with_backend("default.mixed", noise=Noise(readout=0.1))
     parity, zero, one = module(x)
     torch.testing.assert_close(noisy(x)[:2], torch.stack([0.64 * parity, 0.9 * zero + 0.1 * one]))
@@ -81,7 +83,8 @@ def test_a_subclasss_own_circuit_is_the_one_that_runs():
             qp.X(0)
             return super().circuit(*args, **kwargs)
 
-    flipped, plain = FlippedQNN(2), QNN(2)
+    flipped = FlippedQNN(2)
+    plain = QNN(2)
     plain.load_state_dict(flipped.state_dict())
     torch.testing.assert_close(flipped([0, 1]), plain([1, 1]))
     born = FlippedBorn(2, 0)
@@ -106,7 +109,8 @@ def test_refusals():
 
 def test_repeated_rows_run_once_and_inference_takes_no_gradient():
     device = qp.device("lightning.qubit", wires=3)
-    qnn, x = QNN(2, backend=device), torch.tensor([[0, 1], [1, 1]]).repeat(10, 1)
+    qnn = QNN(2, backend=device)
+    x = torch.tensor([[0, 1], [1, 1]]).repeat(10, 1)
     with qp.Tracker(device) as tracker, torch.no_grad():
         torch.testing.assert_close(qnn(x), qnn.with_backend(None)(x))
     assert tracker.totals["executions"] == 2

@@ -22,8 +22,8 @@ MPS = qp.device("negsym.qubit", engine="mps")
 
 def by_blocks(weights, block, *gates, **options):
     table = torch.ones(1, dtype=torch.float64)
-    for own in weights.split(block, 1):
-        table = torch.kron(table, born_probs(own, *gates, **options))
+    for block_weights in weights.split(block, 1):
+        table = torch.kron(table, born_probs(block_weights, *gates, **options))
     return table
 
 
@@ -89,13 +89,14 @@ def case(request):
 def assert_same_with_gradient(got, expected, model):
     torch.testing.assert_close(got, expected, atol=1e-9, rtol=1e-9)
     mix = torch.rand_like(got)
-    gradients = [torch.autograd.grad((own * mix).sum(), model.weights, retain_graph=True) for own in (got, expected)]
+    gradients = [torch.autograd.grad((side * mix).sum(), model.weights, retain_graph=True) for side in (got, expected)]
     torch.testing.assert_close(*gradients, atol=1e-8, rtol=1e-8)
 
 
 def test_summaries(case):
     model, table = case
-    q, mean = model.distribution(), table @ strings(N).double()
+    q = model.distribution()
+    mean = table @ strings(N).double()
     got = torch.cat([q.probs(), q.mean, q.variance, q.entropy()[None]])
     expected = torch.cat([table, mean, mean * (1 - mean), -(table * table.log()).sum()[None]])
     assert_same_with_gradient(got, expected, model)
@@ -106,8 +107,10 @@ def test_summaries(case):
 
 def test_part_of_a_string(case):
     model, table = case
-    bits, known = torch.randint(2, (6, N)), torch.rand(6, N) < 0.5
-    known[0], known[1] = False, True
+    bits = torch.randint(2, (6, N))
+    known = torch.rand(6, N) < 0.5
+    known[0] = False
+    known[1] = True
     agrees = ((strings(N)[:, None] == bits) | ~known).all(-1)
     blanked = bits.double().masked_fill(~known, torch.nan)
     assert_same_with_gradient(model.log_prob(blanked, known=known), (table @ agrees.double()).log(), model)
@@ -141,7 +144,8 @@ def test_the_divergence(case, other):
         theirs = p.log_prob(strings(N).double()).exp()
     else:
         second = MODELS[other][0]().double()
-        p, theirs = second.distribution(), MODELS[other][1](second.weights)
+        p = second.distribution()
+        theirs = MODELS[other][1](second.weights)
     q = model.distribution()
     assert_same_with_gradient(kl_divergence(q, p), table @ (table / theirs).log(), model)
     torch.testing.assert_close(kl_divergence(p, q), theirs @ (theirs / table).log())
@@ -189,7 +193,8 @@ def test_a_wide_ghz_state_is_answered_exactly():
     born = BornMachine(3000)
     torch.nn.init.zeros_(born.weights)
     born.weights.data[0, 0] = 2 * math.asin(0.3**0.5)
-    q, known = born.distribution(), torch.arange(3000) == 2999
+    q = born.distribution()
+    known = torch.arange(3000) == 2999
     torch.testing.assert_close(q.mean, torch.full((3000,), 0.3), atol=1e-4, rtol=0)
     assert born.sample(3, given=torch.ones(3000), known=known).all()
     assert born.log_prob(torch.ones(3000), known=known).item() == pytest.approx(math.log(0.3), abs=1e-3)

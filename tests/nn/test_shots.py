@@ -11,7 +11,8 @@ from tests.oracles import assert_same, reference
 
 @pytest.mark.parametrize("backend", [None, "default.qubit", "lightning.qubit"])
 def test_torch_seeds_values_and_gradients(backend):
-    qnn, x = QNN(2, backend=backend, shots=50), torch.rand(3, 2)
+    qnn = QNN(2, backend=backend, shots=50)
+    x = torch.rand(3, 2)
 
     def draw(seed):
         torch.manual_seed(seed)
@@ -23,8 +24,10 @@ def test_torch_seeds_values_and_gradients(backend):
 
 
 def test_mean_and_variance_at_784_qubits():
-    qnn, x = QNN(784), torch.rand(784).round()
-    exact, found = qnn(x).item(), qnn.with_backend(None, shots=20)(x.expand(5000, -1))
+    qnn = QNN(784)
+    x = torch.rand(784).round()
+    exact = qnn(x).item()
+    found = qnn.with_backend(None, shots=20)(x.expand(5000, -1))
     assert found.mean().item() == pytest.approx(exact, abs=0.012)
     assert found.var().item() == pytest.approx((1 - exact**2) / 20, rel=0.08)
 
@@ -34,7 +37,8 @@ def test_mean_and_variance_at_784_qubits():
 @pytest.mark.parametrize("grey", [False, True])
 def test_shifted_values_equal_shifted_circuits(monkeypatch, noise, layers, grey):
     monkeypatch.setattr(star, "_FEW_FACTORS", 0)
-    qnn, x = (QNN(3, 2, layers, noise=noise, dtype=torch.float64).requires_grad_(False), torch.rand(2, 3).double())
+    qnn = QNN(3, 2, layers, noise=noise, dtype=torch.float64).requires_grad_(False)
+    x = torch.rand(2, 3).double()
     x = x if grey else x.round()
     circuit = qnn._router.star.architecture
     weights, inputs = (star.shifted(circuit, x, qnn.weights, None, inputs=flag) for flag in (False, True))
@@ -47,23 +51,29 @@ def test_shifted_values_equal_shifted_circuits(monkeypatch, noise, layers, grey)
 
 
 def test_gradients_have_parameter_shifts_mean_and_variance():
-    shots, copies = 10, 6000
-    one, x = QNN(3, bias=True, dtype=torch.float64), torch.rand(1, 3, dtype=torch.float64, requires_grad=True)
+    shots = 10
+    copies = 6000
+    one = QNN(3, bias=True, dtype=torch.float64)
+    x = torch.rand(1, 3, dtype=torch.float64, requires_grad=True)
     many = QNN(3, copies, bias=True, shots=shots, dtype=torch.float64)
-    many.weights.data[:], many.bias.data[:] = one.weights.data, one.bias.data
-    of_x, of_weights, of_bias = torch.autograd.grad(many(x).sum(), [x, many.weights, many.bias])
+    many.weights.data[:] = one.weights.data
+    many.bias.data[:] = one.bias.data
+    grad_x, grad_weights, grad_bias = torch.autograd.grad(many(x).sum(), [x, many.weights, many.bias])
     exact = torch.autograd.grad(one(x).sum(), [x, one.weights, one.bias])
-    for found, expected in zip([of_x / copies, of_weights.mean(0)[None], of_bias.mean()[None]], exact, strict=True):
+    for found, expected in zip(
+        [grad_x / copies, grad_weights.mean(0)[None], grad_bias.mean()[None]], exact, strict=True
+    ):
         torch.testing.assert_close(found, expected, atol=0.03, rtol=0)
     variance = 0
     for step in (math.pi / 2, -math.pi):
         one.weights.data[0, 1, 2] += step
         variance += (1 - reference(one, x).item() ** 2) / shots / 4
-    assert of_weights[:, 1, 2].var().item() == pytest.approx(variance, rel=0.08)
+    assert grad_weights[:, 1, 2].var().item() == pytest.approx(variance, rel=0.08)
 
 
 def test_a_deep_narrow_circuit_has_sampled_gradients():
-    qnn, x = QNN(2, layers=["XX", "ZZ"] * 15, dtype=torch.float64), torch.rand(2, 2).double().requires_grad_()
+    qnn = QNN(2, layers=["XX", "ZZ"] * 15, dtype=torch.float64)
+    x = torch.rand(2, 2).double().requires_grad_()
     assert_same(qnn.with_backend(None, shots=10**6)(x), qnn(x), [x, qnn.weights], order=1, atol=0.01)
 
 
@@ -83,13 +93,15 @@ def test_features_are_sampled_jointly():
 
 
 def test_sampled_features_have_the_right_gradient():
-    qnn, x = QNN(2, dtype=torch.float64), torch.rand(1, 2)
+    qnn = QNN(2, dtype=torch.float64)
+    x = torch.rand(1, 2)
     assert_same(qnn.with_backend(None, shots=20_000).features(x), qnn.features(x), [qnn.weights], order=1, atol=0.04)
 
 
 def test_noise_means_the_same_on_default_mixed():
     noise = Noise(depolarizing=0.05, bit_flip=0.1, dephasing=0.07, amplitude_damping=0.2, readout=0.03, per="layer")
-    qnn, x = QNN(2, bias=True, noise=noise, dtype=torch.float64), torch.rand(2, 2)
+    qnn = QNN(2, bias=True, noise=noise, dtype=torch.float64)
+    x = torch.rand(2, 2)
     mixed = qnn.with_backend("default.mixed", noise=noise)
     assert_same(mixed(x), qnn(x), [qnn.weights, qnn.bias])
     assert_same(mixed.features(x, "Y"), qnn.features(x, "Y"), [qnn.weights])
@@ -98,5 +110,6 @@ def test_noise_means_the_same_on_default_mixed():
 @pytest.mark.parametrize("backend", ["default.mixed", None])
 def test_a_noise_model_acts_after_each_gate(backend):
     model = qp.NoiseModel({qp.noise.op_eq(qp.IsingZZ): lambda op, **_: qp.PhaseFlip(0.1, op.wires[0])})
-    qnn, x = QNN(3, layers="ZZ", dtype=torch.float64), torch.rand(2, 3)
+    qnn = QNN(3, layers="ZZ", dtype=torch.float64)
+    x = torch.rand(2, 3)
     assert_same(qnn.with_backend(backend, noise=model)(x), 0.8**3 * qnn(x), [qnn.weights])
