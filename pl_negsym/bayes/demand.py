@@ -3,6 +3,7 @@
 Work is measured by how many numbers a cost computes. Unlike a timing, that is the same in every run.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pl_negsym.bayes.estimators import Estimator, Exact, ScoreFunction, StraightThrough, Trapezoid
+from pl_negsym.bayes.from_shots import Adversarial, Linearised
 from pl_negsym.distributions import BitDistribution, Cost
 from pl_negsym.distributions.base import EXACT_MAX_BITS
+from pl_negsym.distributions.blocks import BACKGROUNDS
 from pl_negsym.randomness import seeded
 
 # When the sum over all strings is taken.
@@ -28,6 +31,7 @@ _MOST_SAMPLES = 128  # with 16, noise cost a small posterior a quarter of what i
 _USUAL_TASKS = 8
 _TRAPEZOID_MAX_BLOCK = 32  # in a longer block, its second term is mostly noise
 _SCORE_MAX_BITS = 2048  # the score function's variance grows with the bits, and from about 1,000 it learns little
+_MOST_NUMBERS_FROM_SHOTS = 2**27  # that the paper's route may compute in the network for one step: about half a second
 
 
 class Demand(NamedTuple):
@@ -121,3 +125,15 @@ def cheapest_that_learns(q: BitDistribution, cost: Cost | None, demand: Demand) 
             "with estimator='score'."
         )
     return ScoreFunction
+
+
+def cheapest_from_shots(q: BitDistribution, demand: Demand) -> type[Estimator]:
+    """The kind of estimator that `"auto"` takes for a distribution with shots: the paper's, while it is affordable."""
+    assert q.shots
+    shifted_shots = 4 * q.block * q.shots  # at depth 1, a bit has two angles, and each is shifted both ways
+    n_strings = min(2**q.block, shifted_shots)
+    if q.block < q.n:
+        n_strings *= BACKGROUNDS * math.ceil(q.n / q.block)
+    if demand.is_smooth and n_strings * demand.numbers > _MOST_NUMBERS_FROM_SHOTS:
+        return Linearised
+    return Adversarial

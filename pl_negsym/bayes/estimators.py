@@ -10,11 +10,9 @@ from pl_negsym.bayes.prior import Prior
 from pl_negsym.checks import check_count
 from pl_negsym.distributions import BitDistribution, Cost
 from pl_negsym.distributions.base import USUAL_SAMPLES
-from pl_negsym.distributions.gradients import first_order_only, gradient_only, score_mean
+from pl_negsym.distributions.gradients import gradient_only, score_mean
 from pl_negsym.distributions.marginals import entropy_of
 from pl_negsym.engines import tables
-from pl_negsym.nn.discriminator import Discriminator
-from pl_negsym.training import fit
 
 
 class Estimator(ABC):
@@ -81,7 +79,7 @@ class Estimator(ABC):
         return cost
 
 
-class _ValuesOnly(Estimator):
+class ValuesOnly(Estimator):
     """An estimator that needs only the cost's values, and not its gradient with respect to the bits."""
 
     def for_many_steps(self, q: BitDistribution, cost: Cost) -> Cost:
@@ -90,7 +88,7 @@ class _ValuesOnly(Estimator):
         return cost
 
 
-class Exact(_ValuesOnly):
+class Exact(ValuesOnly):
     """Sums over all 2**n strings. It has no noise, and every derivative is exact, but it suits only few bits."""
 
     name = "exact"
@@ -111,7 +109,7 @@ class Exact(_ValuesOnly):
         return q.tabulate(cost)
 
 
-class ScoreFunction(_ValuesOnly):
+class ScoreFunction(ValuesOnly):
     """The score-function (REINFORCE) estimator:  grad E[cost] = E[cost grad log q].
 
     It takes any cost, and is unbiased in every derivative, but its variance grows with the number of bits.
@@ -138,63 +136,17 @@ class ScoreFunction(_ValuesOnly):
         return score_mean(log_q, energies) - beta * control
 
 
-class Adversarial(_ValuesOnly):
-    """Nikoloska and Simeone's estimator, which works from shots alone.
-
-    A classifier learns to tell samples of q from samples of the prior, so that its logit estimates log(q / prior).
-    The gradient comes from the parameter-shift rule.
-
-    Args:
-        discriminator: That classifier.
-        samples: Samples of q, and of the prior, to train it on before each estimate.
-        steps: Its steps of training on those.
-        lr: Its learning rate.
-    """
-
-    name = "discriminator"
-    from_shots = True
-
-    def __init__(self, discriminator: Discriminator, samples: int, steps: int, lr: float) -> None:
-        self.discriminator = discriminator
-        self.samples = check_count("samples", samples, 2)
-        self.steps = steps
-        self.lr = lr
-
-    def for_tasks(self, count: int | None) -> "Adversarial":
-        return Adversarial(self.discriminator.for_tasks(count), self.samples, self.steps, self.lr)
-
-    @torch.inference_mode(False)
-    def follow(self, q: BitDistribution, prior: Prior) -> None:
-        discriminator = self.discriminator
-        from_q = q.draw(self.samples)
-        from_prior = prior.sample_like(from_q)
-        from_q = from_q.to(discriminator.first)
-        from_prior = from_prior.to(discriminator.first)
-        try:
-            fit(
-                discriminator.requires_grad_(True),
-                None,
-                objective=lambda model: model.objective(from_q, from_prior),
-                epochs=self.steps,
-                lr=self.lr,
-                progress=False,
-                distributed=False,
-            )
-        finally:
-            discriminator.requires_grad_(False).zero_grad()
-
-    def expectation(self, q: BitDistribution, cost: Cost) -> Tensor:
-        assert q.shots
-        return q.sampled_mean(cost, q.shots)
-
-    def free_energy(self, q: BitDistribution, cost: Cost, beta: float, prior: Prior) -> Tensor:
-        self.follow(q, prior)
-
-        def energies(bits: Tensor) -> Tensor:
-            return q.evaluate(cost, bits) + beta * self.discriminator(bits)
-
-        # A frozen discriminator gives the right gradient, but its Hessian lacks the Fisher matrix.
-        return first_order_only(self.expectation(q, energies))
+def values_at_real_bits(q: BitDistribution, cost: Cost, bits: Tensor, estimator: str) -> Tensor:
+    """The cost's values, for an estimator that will differentiate them with respect to the bits."""
+    if not callable(cost):
+        raise ValueError(f"estimator={estimator!r} needs a cost's gradient, and a table has none. Use 'auto'.")
+    values = q.evaluate(cost, bits)
+    if bits.requires_grad and not values.requires_grad:
+        raise ValueError(
+            f"estimator={estimator!r} needs a differentiable cost, but this one has no gradient with respect to "
+            "the bits. Write it with arithmetic in place of comparisons and indexing, or use 'auto'."
+        )
+    return values
 
 
 class StraightThrough(Estimator):
@@ -219,18 +171,10 @@ class StraightThrough(Estimator):
         return gradient_only(q.mean).unsqueeze(-2)
 
     def expectation(self, q: BitDistribution, cost: Cost) -> Tensor:
-        if not callable(cost):
-            raise ValueError(f"estimator={self.name!r} needs a cost's gradient, and a table has none. Use 'exact'.")
         bits = q.draw(self.samples).to(q.dtype)
         if torch.is_grad_enabled():
             bits = bits + self._zero_with_gradient(q, bits)
-        values = q.evaluate(cost, bits)
-        if bits.requires_grad and not values.requires_grad:
-            raise ValueError(
-                f"estimator={self.name!r} needs a differentiable cost, but this one has no gradient with respect to "
-                "the bits. Write it with arithmetic in place of comparisons and indexing, or use 'score'."
-            )
-        return values.mean(-1)
+        return values_at_real_bits(q, cost, bits, self.name).mean(-1)
 
 
 class Trapezoid(StraightThrough):

@@ -8,8 +8,9 @@ from typing import Any, Self, TypedDict
 import torch
 from torch import Tensor, nn
 
-from pl_negsym.bayes.demand import Demand, affordable_samples, cheapest_that_learns, demand_of
-from pl_negsym.bayes.estimators import Adversarial, Estimator, Exact, ScoreFunction, StraightThrough, Trapezoid
+from pl_negsym.bayes.demand import Demand, affordable_samples, cheapest_from_shots, cheapest_that_learns, demand_of
+from pl_negsym.bayes.estimators import Estimator, Exact, ScoreFunction, StraightThrough, Trapezoid
+from pl_negsym.bayes.from_shots import Adversarial, Linearised
 from pl_negsym.bayes.prior import Prior, PriorLike, converted
 from pl_negsym.checks import check_count
 from pl_negsym.distributions import BitDistribution, Cost
@@ -23,7 +24,7 @@ from pl_negsym.tensors import eager
 from pl_negsym.training.plan import Plan
 
 _ESTIMATORS: dict[str, type[Estimator]] = {
-    kind.name: kind for kind in (Exact, ScoreFunction, Trapezoid, StraightThrough, Adversarial)
+    kind.name: kind for kind in (Exact, ScoreFunction, Trapezoid, StraightThrough, Adversarial, Linearised)
 }
 
 
@@ -50,7 +51,8 @@ class FreeEnergy(nn.Module):
             A module is copied and frozen.
         estimator: `"exact"` sums over all strings. `"score"` uses samples and their exact `log_prob`. `"trapezoid"`
             and `"straight-through"` use the cost's own gradient at real bits. `"discriminator"` uses shots alone, and
-            has first derivatives only. `"auto"` takes the cheapest that learns. It may also be an `Estimator`.
+            has first derivatives only. `"linearised"` does so too, with the cost's gradient in place of most runs of
+            the cost. `"auto"` takes the cheapest that learns. It may also be an `Estimator`.
         samples: Samples for each estimate, or for the discriminator's training. By default 256, or from 1 to 128 for
             the estimators that use the cost's gradient. Parameter shift uses the Born machine's shots.
         discriminator: The classifier that estimates log(q / prior). One is made when shots need it.
@@ -105,7 +107,7 @@ class FreeEnergy(nn.Module):
             prior = copy.deepcopy(prior).requires_grad_(False)
         self.prior: PriorLike | None = prior
         self._requested = estimator
-        self._last_choice: str | None = None
+        self._last_choice: dict[bool, str] = {}  # with shots, and without
 
         with torch.no_grad():
             q = self.distribution()
@@ -142,10 +144,8 @@ class FreeEnergy(nn.Module):
     def estimator(self) -> str:
         """The name of the estimator in use. `"auto"` chooses for each cost, so this is its last choice."""
         with torch.no_grad():
-            name = self._choose(self.distribution(), None, Demand()).name
-        if name == Adversarial.name or self._last_choice is None:  # shots leave no choice
-            return name
-        return self._last_choice
+            usual = self._choose(self.distribution(), None, Demand())
+        return self._last_choice.get(usual.from_shots, usual.name)
 
     @property
     def insists_on_exact(self) -> bool:
@@ -161,7 +161,7 @@ class FreeEnergy(nn.Module):
         """The class of estimator to use. Raises if the user has asked for one that does not suit q or the cost."""
         if self._requested == "auto":
             if q.shots:
-                return Adversarial
+                return cheapest_from_shots(q, demand)
             return cheapest_that_learns(q, cost, demand)
         kind = _ESTIMATORS[self._requested] if isinstance(self._requested, str) else type(self._requested)
         if q.shots and not kind.from_shots:
@@ -170,10 +170,10 @@ class FreeEnergy(nn.Module):
             )
         if kind.from_shots and not q.shots:
             raise ValueError(f"estimator={kind.name!r} works from shots. Give the BornMachine shots=, such as 1024.")
-        if issubclass(kind, StraightThrough) and demand.is_smooth is False:
+        if issubclass(kind, StraightThrough | Linearised) and demand.is_smooth is False:
             raise ValueError(
                 f"estimator={kind.name!r} needs the loss's gradient with respect to each binary weight, and some get "
-                "none. Replace steps such as torch.sign with pl_negsym.bayes.Sign, or use 'score'."
+                "none. Replace steps such as torch.sign with pl_negsym.bayes.Sign, or use 'auto'."
             )
         return kind
 
@@ -185,8 +185,8 @@ class FreeEnergy(nn.Module):
         if issubclass(kind, StraightThrough):
             return kind(self.samples or affordable_samples(demand))
         samples = self.samples or USUAL_SAMPLES
-        if kind is Adversarial:
-            return Adversarial(self._discriminator(q), samples, self.discriminator_steps, self.discriminator_lr)
+        if issubclass(kind, Adversarial):
+            return kind(self._discriminator(q), samples, self.discriminator_steps, self.discriminator_lr)
         if kind is Exact:
             return Exact()
         if cost is None and self._requested == "auto":
@@ -211,8 +211,7 @@ class FreeEnergy(nn.Module):
         if is_meta:
             demand = demand.in_inner_loop()
         estimator = self._choose(q, cost, demand)
-        if not estimator.from_shots:
-            self._last_choice = estimator.name
+        self._last_choice[estimator.from_shots] = estimator.name
         return estimator
 
     def follow(self, estimator: Estimator) -> None:

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pl_negsym.distributions.base import BitDistribution
-from pl_negsym.distributions.costs import Cost
+from pl_negsym.distributions.costs import Cost, SumOverBlocks
 from pl_negsym.distributions.gradients import first_order_only, gradient_only
 from pl_negsym.distributions.ising import padded
 from pl_negsym.distributions.marginals import Marginals
@@ -24,7 +25,7 @@ from pl_negsym.tensors import eager
 
 # With shots, a block's strings are costed against this many samples of the other blocks, the *backgrounds*. All its
 # strings meet the same ones, so most of their noise cancels.
-_BACKGROUNDS = 8
+BACKGROUNDS = 8
 _BITS_AT_ONCE = 2**22  # that a cost is then given in one call, which bounds its scratch
 _BYTES_PER_DRAWN_BIT = 2 * torch.long.itemsize  # roughly: as the blocks draw it, and in the joined string
 
@@ -191,14 +192,32 @@ class BlockDistribution(BitDistribution):
         if not torch.is_grad_enabled():
             return mean
 
-        backgrounds = bits[..., :_BACKGROUNDS, :]
+        backgrounds = bits[..., :BACKGROUNDS, :]
         first_bit = 0
         for group, n_bits in zip(self.groups, self._bits_in_group, strict=True):
-            local_cost = self._local_cost(cost, backgrounds, first_bit, group)
+            if isinstance(cost, SumOverBlocks) and cost.block == self.block:
+                local_cost = self._terms_of_group(cost, first_bit, group)
+            else:
+                local_cost = self._local_cost(cost, backgrounds, first_bit, group)
             block_means = group.sampled_mean(local_cost, k)
             mean = mean + gradient_only(block_means).sum(-1)
             first_bit += n_bits
         return first_order_only(mean)
+
+    def _terms_of_group(
+        self, cost: SumOverBlocks, first_bit: int, group: BitDistribution
+    ) -> Callable[[Tensor], Tensor]:
+        """The terms of the group that starts at `first_bit`. Each needs only its own bits, so all go at once."""
+        n_blocks = group.batch_shape[-1]
+        first_block = first_bit // self.block
+        bits_after = self.n - first_bit - n_blocks * group.n
+
+        def terms(bits: Tensor) -> Tensor:
+            side_by_side = bits.expand(*self.batch_shape, n_blocks, -1, -1).transpose(-3, -2).flatten(-2)
+            strings = functional.pad(side_by_side, (first_bit, bits_after))
+            return cost.terms(strings).narrow(-2, first_block, n_blocks)
+
+        return terms
 
     def _local_cost(
         self, cost: Cost, backgrounds: Tensor, first_bit: int, group: BitDistribution

@@ -1,6 +1,7 @@
 """Costs of bit strings: what they may be, and the checks of their values."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from numpy.typing import ArrayLike
@@ -13,6 +14,21 @@ from pl_negsym.tensors import as_real_tensor, check_values
 Cost = Callable[[Tensor], Tensor] | Tensor
 # What a user may pass as one. `BitDistribution.as_cost` turns it into a `Cost`.
 CostLike = Cost | ArrayLike | Hamiltonian
+
+
+class SumOverBlocks(NamedTuple):
+    """A cost that is a sum of one term for each block of bits, which depends on that block alone.
+
+    Attributes:
+        block: The number of bits in a block. The last block may be shorter.
+        terms: A function from bits (..., K, n) to the terms (..., blocks, K).
+    """
+
+    block: int
+    terms: Callable[[Tensor], Tensor]
+
+    def __call__(self, bits: Tensor) -> Tensor:
+        return self.terms(bits).sum(-2)
 
 
 def _check_finite(values: Tensor) -> None:

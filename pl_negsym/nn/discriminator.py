@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
 from pl_negsym.checks import check_block, check_count
+from pl_negsym.engines import tables
 from pl_negsym.randomness import current_generator
 
 
@@ -30,9 +32,9 @@ class Discriminator(nn.Module):
         dtype: The dtype of the weights.
 
     Attributes:
-        first: The first layer ([tasks,] [blocks,] 1 + hidden, bits + 1). Row 0 is a and the others are W. The last
+        first: The first layer `([tasks,] [blocks,] 1 + hidden, bits + 1)`. Row 0 is a and the others are W. The last
             column holds c and b.
-        second: The second layer v ([tasks,] [blocks,] 1, hidden).
+        second: The second layer v `([tasks,] [blocks,] 1, hidden)`.
 
     Examples:
         >>> Discriminator(3).for_tasks(5)(torch.ones(5, 64, 3)).shape
@@ -84,12 +86,12 @@ class Discriminator(nn.Module):
         return copies
 
     def forward(self, bits: Tensor) -> Tensor:
-        """The estimate of log(q / p) for each string: ([tasks,] K).
+        """The estimate of log(q / p) for each string: `([tasks,] K)`.
 
         Args:
-            bits: K strings ([tasks,] K, n_bits).
+            bits: K strings `([tasks,] K, n_bits)`.
         """
-        return self._logits_by_block(bits).sum(-2)
+        return self.logits_by_block(bits).sum(-2)
 
     def objective(self, from_q: Tensor, from_p: Tensor) -> Tensor:
         """The logistic loss of telling q from p: -E_q[log d] - E_p[log(1 - d)], where d = sigmoid(logit).
@@ -97,27 +99,81 @@ class Discriminator(nn.Module):
         It is summed over the tasks and blocks, so that each learns as it would alone.
 
         Args:
-            from_q: Samples of q ([tasks,] K, n_bits).
+            from_q: Samples of q `([tasks,] K, n_bits)`.
             from_p: Samples of p, in the same form. Their number may differ.
         """
-        logits = self._logits_by_block(torch.cat([from_q, from_p], -2))
+        return self.loss_on(from_q, from_p)()
+
+    def loss_on(self, from_q: Tensor, from_p: Tensor) -> Callable[[], Tensor]:
+        """`objective` on fixed samples, as a function to call at each step of training."""
+        if not self._is_table_cheaper(from_q):
+            return lambda: self._loss_of_samples(from_q, from_p)
+        q_frequencies = self._frequencies(from_q)
+        p_frequencies = self._frequencies(from_p)
+
+        def loss() -> Tensor:
+            logits = self._table()
+            return (q_frequencies * softplus(-logits) + p_frequencies * softplus(logits)).sum()
+
+        return loss
+
+    def _loss_of_samples(self, from_q: Tensor, from_p: Tensor) -> Tensor:
+        logits = self.logits_by_block(torch.cat([from_q, from_p], -2))
         q_logits, p_logits = logits.split([from_q.shape[-2], from_p.shape[-2]], -1)
         losses = softplus(-q_logits).mean(-1) + softplus(p_logits).mean(-1)
         return losses.sum()
 
-    def _logits_by_block(self, bits: Tensor) -> Tensor:
-        """Each block's logits ([tasks,] blocks, K) for strings ([tasks,] K, n_bits). No blocks count as one."""
-        spins = 2 * bits.to(self.first.dtype) - 1
-        if self.block:
-            n_missing = -self.n_bits % self.block  # from the last block. A spin of 0 has no effect
-            spins = pad(spins, (0, n_missing)).unflatten(-1, (-1, self.block))
-            spins = spins.transpose(-3, -2)  # ([tasks,] blocks, K, block)
+    def logits_by_block(self, bits: Tensor) -> Tensor:
+        """The terms of the logit, one for each block: `([tasks,] blocks, K)`. No blocks count as one.
 
+        Args:
+            bits: K strings `([tasks,] K, n_bits)`.
+        """
+        if self._is_table_cheaper(bits):
+            indices = self._indices(bits)
+            table = self._table()
+            leading_axes = torch.broadcast_shapes(table.shape[:-1], indices.shape[:-1])
+            return table.expand(*leading_axes, -1).gather(-1, indices.expand(*leading_axes, -1))
+        spins = 2 * bits.to(self.first.dtype) - 1
+        if not self.block:
+            return self._network(spins)
+        return self._network(self._in_blocks(spins)).squeeze(-2)
+
+    def _network(self, spins: Tensor) -> Tensor:
+        """The logits ([tasks,] [blocks,] 1, K) of spins ([tasks,] [blocks,] K, bits)."""
         weight, bias = self.first.split(spins.shape[-1], -1)
         first_layer = weight @ spins.mT + bias
         linear_term, hidden_units = first_layer.split([1, self.hidden], -2)
-        logits = linear_term + self.second @ hidden_units.tanh()  # ([tasks,] [blocks,] 1, K)
-        return logits.squeeze(-2) if self.block else logits
+        return linear_term + self.second @ hidden_units.tanh()
+
+    def _in_blocks(self, strings: Tensor) -> Tensor:
+        """(..., K, n_bits) as (..., blocks, K, block). Zeros fill the last block, and a spin of 0 has no effect."""
+        assert self.block
+        n_missing = -self.n_bits % self.block
+        return pad(strings, (0, n_missing)).unflatten(-1, (-1, self.block)).transpose(-3, -2)
+
+    def _is_table_cheaper(self, bits: Tensor) -> bool:
+        """Whether a block has fewer possible strings than there are samples, so that each is best scored once."""
+        return self.block is not None and 2**self.block < bits.shape[-2] and not bits.requires_grad
+
+    def _table(self) -> Tensor:
+        """Each block's logits of all its strings: ([tasks,] blocks, 2**block)."""
+        assert self.block
+        strings = tables.to_bits(torch.arange(2**self.block, device=self.first.device), self.block)
+        is_present = self._in_blocks(self.first.new_ones(1, self.n_bits))
+        return self._network((2 * strings - 1) * is_present).squeeze(-2)
+
+    def _indices(self, bits: Tensor) -> Tensor:
+        """Where each block of each string stands in `_table`: (..., blocks, K)."""
+        return tables.to_index(self._in_blocks(bits.long()))
+
+    def _frequencies(self, bits: Tensor) -> Tensor:
+        """The share of the samples that falls on each entry of `_table`."""
+        assert self.block
+        indices = self._indices(bits)
+        counts = self.first.new_zeros(*indices.shape[:-1], 2**self.block)
+        counts.scatter_add_(-1, indices, counts.new_ones(1).expand(indices.shape))
+        return counts / bits.shape[-2]
 
     def architecture(self) -> dict[str, Any]:
         """The constructor's arguments that `save` keeps."""

@@ -3,13 +3,16 @@
 import pennylane as qp
 import pytest
 import torch
+from sklearn.datasets import load_digits
 from torch import nn
 from torch.distributions import Bernoulli
 
 from pl_negsym import BornMachine, MetaLearner, fit
 from pl_negsym.bayes import BayesianNetwork, BinaryMLP, BinaryNetwork, Estimator, FreeEnergy, Posterior, Trapezoid
+from pl_negsym.data.sinusoids import sinusoids
 from pl_negsym.distributions import BitDistribution
 from pl_negsym.experiments.born_machines import small_posteriors
+from pl_negsym.nn.discriminator import Discriminator
 from pl_negsym.nn.markov import MarkovChain
 from pl_negsym.nn.quantum import count_circuits
 from tests.born_oracles import assert_averages_to, born_probs, strings
@@ -90,15 +93,66 @@ def test_shots_shift_one_block_at_a_time(block, shots):
     assert_averages_to(gradients(FreeEnergy(born, beta=0), quadratic, 3000), exact_gradient(born, quadratic, 0.0, None))
 
 
+@pytest.mark.parametrize(("block", "shots"), [(2, 400), (3, 6), (None, 20), (None, 400)])
+def test_the_linearised_route_has_the_straight_through_gradient(block, shots):
+    sampled = machine(block, shots=shots)
+    energy = FreeEnergy(sampled, beta=0, estimator="linearised")
+    assert_averages_to(gradients(energy, linear, 2000), exact_gradient(sampled, linear, 0.0, None))
+
+    mean_bits = sampled.with_backend(None, shots=None).distribution().mean.detach().requires_grad_()
+    (slope,) = torch.autograd.grad(quadratic(mean_bits), mean_bits)  # the mean gradient, since it is linear in the bits
+    tangent_plane = exact_gradient(sampled, lambda bits: bits.double() @ slope, 0.0, None)
+    assert_averages_to(gradients(energy, quadratic, 2000), tangent_plane)
+
+
+def test_with_shots_a_large_network_runs_on_few_strings_and_learns():
+    x, y = load_digits(return_X_y=True)
+    x, y = torch.tensor(x / 16).float(), torch.tensor(y)
+    network = BinaryMLP([64, 24, 10], likelihood="categorical")
+    model = BayesianNetwork(network, n_examples=1300, samples=64).with_backend(None, shots=64)
+    strings_run = []
+    outputs = model.network.outputs
+    model.network.outputs = lambda bits, features: strings_run.append(len(bits)) or outputs(bits, features)
+    fit(model, (x[:1300], y[:1300]), epochs=8, schedule="cosine", progress=False)
+    assert model.energy.estimator == "linearised"
+    assert max(strings_run) == 8
+    assert (model.predict(x[1300:]).mean.argmax(1) == y[1300:]).float().mean() > 0.8
+
+
+@pytest.mark.parametrize("tasks", [None, 3])
+def test_a_discriminators_table_agrees_with_its_network(tasks):
+    discriminator = Discriminator(7, tasks=tasks, block=3, dtype=torch.float64)
+    nn.init.normal_(discriminator.first)
+    nn.init.normal_(discriminator.second)
+    from_q, from_p = torch.randint(2, (2, *([tasks] if tasks else []), 50, 7))
+    # So few strings at a time go through the network itself.
+    one_by_one = torch.cat([discriminator(string) for string in from_q.split(1, -2)], -1)
+    torch.testing.assert_close(discriminator(from_q), one_by_one)
+    losses = [discriminator.objective(*pair) for pair in zip(from_q.split(1, -2), from_p.split(1, -2), strict=True)]
+    torch.testing.assert_close(discriminator.objective(from_q, from_p), torch.stack(losses).mean())
+
+
+def test_with_shots_a_large_meta_learner_adapts():
+    learner = MetaLearner(BinaryMLP([1, 40, 20, 1], activation="tanh"), order=1, steps=2, samples=16)
+    learner = learner.with_backend(None, shots=32)
+    learner.objective(*sinusoids(2, seed=0)).backward()
+    assert learner.energy.estimator == "linearised"
+    assert learner.born.weights.grad.any()
+    assert all(parameter.grad is not None for parameter in learner.network.parameters())
+    x, y, _, _ = sinusoids(1, seed=1)
+    assert not torch.equal(learner.adapt(x[0], y[0]).born.weights, learner.born.weights)
+
+
+@pytest.mark.parametrize(("estimator", "unshifted"), [("discriminator", 3), ("linearised", 4)])
 @pytest.mark.parametrize(("prior", "block"), [("Bernoulli", 2), ("opaque", None)])
-def test_the_papers_route_works_in_blocks_on_a_small_device(prior, block):
+def test_the_papers_route_works_in_blocks_on_a_small_device(prior, block, estimator, unshifted):
     born, prior = machine(2, shots=6000, backend=qp.device("lightning.qubit", wires=2, seed=0)), PRIORS[prior]()
-    energy = FreeEnergy(born, beta=0.7, prior=prior, samples=6000, discriminator_steps=80)
+    energy = FreeEnergy(born, beta=0.7, prior=prior, estimator=estimator, samples=6000, discriminator_steps=80)
     assert energy.discriminator.block == block
     (gradient,) = torch.autograd.grad(energy(linear), born.weights)
     torch.testing.assert_close(gradient, exact_gradient(born, linear, 0.7, prior), atol=0.08, rtol=0)
     circuits = count_circuits(energy, lambda twin: twin(linear).backward()).circuits
-    assert circuits == 2 * born.weights.numel() + 3 * 3  # two for each angle, and three for each block
+    assert circuits == 2 * born.weights.numel() + 3 * unshifted  # two for each angle, and a few for each of 3 blocks
 
 
 class Step(nn.Module):
