@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from pl_negsym.engines.limits import can_branch
 from pl_negsym.engines.precision import moved
+from pl_negsym.engines.shortcuts import can_branch
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

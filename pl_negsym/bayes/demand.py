@@ -17,6 +17,7 @@ from pl_negsym.distributions import BitDistribution, Cost
 from pl_negsym.distributions.base import EXACT_MAX_BITS
 from pl_negsym.distributions.blocks import BACKGROUNDS
 from pl_negsym.randomness import seeded
+from pl_negsym.torch_private import viewed_tensor
 
 # When the sum over all strings is taken.
 _ALWAYS_EXACT_BITS = 8  # all their strings are no more than the score function's samples
@@ -76,7 +77,7 @@ class NumberCounter(TorchFunctionMode):
         returned = function(*args, **(kwargs or {}))
         results = returned if isinstance(returned, tuple) else (returned,)
         for result in results:
-            if isinstance(result, Tensor) and not result._is_view() and self._counts(result):
+            if isinstance(result, Tensor) and viewed_tensor(result) is None and self._counts(result):
                 self.total += result.numel()
         return returned
 

@@ -219,7 +219,7 @@ class FreeEnergy(nn.Module):
         if self.is_learning and self.beta and estimator.from_shots:
             estimator.follow(self.distribution(), self._prior())
 
-    def of(self, q: BitDistribution, cost: Cost, estimator: Estimator, beta: float) -> Tensor:
+    def evaluate(self, q: BitDistribution, cost: Cost, estimator: Estimator, beta: float) -> Tensor:
         """F for each of q's tasks, with this estimator and this weight of the KL term."""
         if not beta:
             return estimator.expectation(q, cost)
@@ -242,7 +242,7 @@ class FreeEnergy(nn.Module):
             estimator = estimator.for_tasks(q.batch_shape[0])
         elif not self.is_learning:
             estimator = estimator.for_tasks(None)
-        return self.of(q, cost, estimator, self.beta)
+        return self.evaluate(q, cost, estimator, self.beta)
 
     def training_plan(self, rows: int | None) -> Plan:
         """The settings that `fit` takes by default."""

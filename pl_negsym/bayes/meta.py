@@ -158,7 +158,7 @@ class MetaLearner(BayesianModel):
         beta = energy.beta if self._has_beta else self._default_beta(n_examples)
 
         def free_energies(weights: Tensor) -> Tensor:
-            return energy.of(energy.distribution(weights), cost, estimator, beta)
+            return energy.evaluate(energy.distribution(weights), cost, estimator, beta)
 
         return descend(free_energies, start, self.log_step_sizes.exp(), second_order=second_order)
 

@@ -71,7 +71,7 @@ class BayesianModel(nn.Module):
     @property
     def usual_metrics(self) -> dict[str, Loss]:
         """What `fit` scores on validation data beside the loss: the ensemble's accuracy, for a classifier."""
-        return self.network.observations.metrics()
+        return self.network.observation_model.metrics()
 
     def cost(self, x: ArrayLike, y: ArrayLike, factor: float = 1.0, *, has_tasks: bool = False) -> NetworkCost:
         """The function -factor * log p(y | x, bits) of the network's bits; see `NetworkCost`."""
@@ -80,7 +80,7 @@ class BayesianModel(nn.Module):
     @torch.no_grad()
     def calibrate_on(self, batches: Iterable[Sequence[ArrayLike]]) -> None:
         """`calibrate`, for data that come in batches."""
-        observations = self.network.observations
+        observations = self.network.observation_model
         if not observations.classifies:
             raise ValueError("Only a classifier can be calibrated: the likelihood must be bernoulli or categorical.")
         power = self.sharpness.item()  # which stays if the data are refused
@@ -114,7 +114,7 @@ class BayesianModel(nn.Module):
 
     def _may_calibrate(self) -> bool:
         """Whether `fit` may calibrate the model. With shots, that would send circuits that nobody asked for."""
-        return self.network.observations.classifies and not getattr(self.born, "shots", None)
+        return self.network.observation_model.classifies and not getattr(self.born, "shots", None)
 
     def become_as_in_version_1(self) -> None:
         """Take the default of files in format version 1, where beta was 1 unless it was given."""

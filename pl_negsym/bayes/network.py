@@ -195,7 +195,7 @@ class BayesianNetwork(BayesianModel):
             prediction = moments(self.network, features, ensemble)
             if self.sharpness == 1:
                 return prediction
-            observations = self.network.observations
+            observations = self.network.observation_model
             calibrated = sharpened(observations.by_class(prediction.mean), self.sharpness)
             return prediction._replace(mean=observations.from_classes(calibrated))
 

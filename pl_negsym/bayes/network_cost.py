@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from pl_negsym.bayes.demand import Demand, NumberCounter
-from pl_negsym.engines.limits import by_rows, can_branch
+from pl_negsym.engines.limits import by_rows
+from pl_negsym.engines.shortcuts import can_branch
 from pl_negsym.nn.binary import BinaryNetwork, Features, check_examples
 from pl_negsym.randomness import seeded
 from pl_negsym.training.modes import evaluation_mode
@@ -65,7 +66,7 @@ def _run_trial(network: BinaryNetwork, features: Features, y: Tensor | None) -> 
         outputs = network.outputs(bits, examples)
         if y is None:
             return outputs.sum()
-        return network.log_likelihood_of(outputs, first_few(y), has_tasks=False).sum()
+        return network.log_likelihood_from_outputs(outputs, first_few(y), has_tasks=False).sum()
 
     with evaluation_mode(network), seeded(0), torch.enable_grad():
         bits = torch.randint(2, (1, network.n_weights)).to(network.like).requires_grad_()
@@ -128,7 +129,7 @@ class NetworkCost:
     def _log_likelihoods(self, samples: Tensor) -> Tensor:
         """For bits (K, [tasks,] n_weights), with the samples' axis first so that it can be cut into pieces."""
         outputs = self.network.outputs(samples.movedim(0, -2), self.features)
-        return self.network.log_likelihood_of(outputs, self._y, self.features.has_tasks).movedim(-1, 0)
+        return self.network.log_likelihood_from_outputs(outputs, self._y, self.features.has_tasks).movedim(-1, 0)
 
     def __call__(self, bits: Tensor) -> Tensor:
         samples = bits.movedim(-2, 0)

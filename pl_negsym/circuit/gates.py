@@ -225,7 +225,7 @@ class Preparation(_Unstructured):
     is_mixed: bool = False
 
 
-Kind = PauliGate | MatrixGate | Channel | Preparation
+GateKind = PauliGate | MatrixGate | Channel | Preparation
 
 matrix_gate = functools.cache(MatrixGate)
 given_channel = functools.cache(Channel)
@@ -264,7 +264,7 @@ ISING_XY = _generated_by(("XX", -0.5), ("YY", -0.5))
 SINGLE_EXCITATION = _generated_by(("XY", -0.5), ("YX", 0.5))
 
 # The gates that take each Pauli's eigenvectors for +1 and -1 to |0> and |1>.
-TURNS: dict[str, tuple[PauliGate, ...]] = {"X": (H,), "Y": (S.adjoint, H), "Z": ()}
+BASIS_CHANGES: dict[str, tuple[PauliGate, ...]] = {"X": (H,), "Y": (S.adjoint, H), "Z": ()}
 
 _NAMES = {CNOT: "CNOT", CY: "CY", CZ: "CZ", TOFFOLI: "Toffoli", SWAP: "SWAP", ISING_XY: "IsingXY"}
 _NAMES |= {rotation(2 * letter): f"Ising{2 * letter}" for letter in "XYZ"}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.circuit import gates
-from pl_negsym.circuit.gates import Channel, Kind, PauliGate, Preparation
+from pl_negsym.circuit.gates import Channel, GateKind, PauliGate, Preparation
 
 
 class Gate(NamedTuple):
@@ -22,7 +22,7 @@ class Gate(NamedTuple):
         batched: Whether that angle or array differs from row to row.
     """
 
-    kind: Kind
+    kind: GateKind
     wires: tuple[int, ...]
     slot: int | None = None
     batched: bool = False
@@ -56,7 +56,7 @@ class Parameters(NamedTuple):
         """Whether autograd will record what is computed from these numbers."""
         return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self.tensors)
 
-    def moved(self, batched: bool, slots: Sequence[int], step: float) -> "Parameters":
+    def shifted(self, batched: bool, slots: Sequence[int], step: float) -> "Parameters":
         """A copy in which some angles are shifted, as for the parameter-shift rule.
 
         Args:
@@ -113,14 +113,14 @@ class Circuit:
         return any(is_noise(gate.kind) for gate in self.gates)
 
 
-def is_noise(kind: Kind) -> bool:
+def is_noise(kind: GateKind) -> bool:
     """Whether a gate of this kind can leave a mixed state."""
     return isinstance(kind, Channel) or (isinstance(kind, Preparation) and kind.is_mixed)
 
 
-def turns_to_z(bases: Mapping[int, str]) -> list[Gate]:
+def basis_change_gates(bases: Mapping[int, str]) -> list[Gate]:
     """The gates after which measuring these wires in Z measures each in its basis."""
-    return [Gate(kind, (wire,)) for wire, basis in bases.items() for kind in gates.TURNS[basis]]
+    return [Gate(kind, (wire,)) for wire, basis in bases.items() for kind in gates.BASIS_CHANGES[basis]]
 
 
 def inverse(sequence: Sequence[Gate]) -> list[Gate]:
@@ -141,7 +141,7 @@ def as_cnots_and_rotations(gate: Gate) -> list[Gate]:
             continue
         wires = list(bases)
         cnot_ladder = [Gate(gates.CNOT, pair) for pair in itertools.pairwise(wires)]
-        gather = turns_to_z(bases) + cnot_ladder
+        gather = basis_change_gates(bases) + cnot_ladder
         rz = gates.RZ.scaled(coefficient) if gate.kind.takes_angle else gates.RZ.at(coefficient)
         rotation = gate._replace(kind=rz, wires=(wires[-1],))  # it keeps the gate's slot
         result += [*gather, rotation, *inverse(gather)]

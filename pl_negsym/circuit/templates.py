@@ -96,7 +96,8 @@ ENCODING = gates.RY.scaled(math.pi)  # takes a bit to |0> or |1>
 class StarTemplate(Template):
     """The QNN's circuit, in which each data qubit meets only the readout qubit, or *hub*.
 
-    `gates` is the definition of that circuit. Wire 0 is the hub, and wire k + 1 holds x[k]. The arrays are x
+    `gates` is the definition of that circuit. Before you change it, read `engines/star/fixed_gates.py`, which lists the
+    formulas that are derived from it. Wire 0 is the hub, and wire k + 1 holds x[k]. The arrays are x
     (n_features,), the weights (layers, n_features) and, if it has one, the bias.
 
     Attributes:

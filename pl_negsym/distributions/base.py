@@ -35,7 +35,7 @@ class BitDistribution(Distribution):
     Args:
         tasks: The batch shape.
         n: The number of bits.
-        like: A tensor with the dtype and the device of the probabilities.
+        prototype: A tensor with the dtype and the device of the probabilities.
 
     Attributes:
         shots: Shots for each circuit, where samples are all that there is.
@@ -49,12 +49,12 @@ class BitDistribution(Distribution):
     shots: int | None = None
     stream: Stream | None = None
 
-    def __init__(self, tasks: Sequence[int], n: int, like: Tensor) -> None:
+    def __init__(self, tasks: Sequence[int], n: int, prototype: Tensor) -> None:
         super().__init__(torch.Size(tasks), torch.Size([n]), validate_args=False)
         self.n = n
         self.block = n
-        self.dtype = like.dtype
-        self.device = like.device
+        self.dtype = prototype.dtype
+        self.device = prototype.device
 
     # Samples and their probabilities.
 

@@ -18,7 +18,7 @@ from pl_negsym.distributions.gradients import first_order_only, gradient_only
 from pl_negsym.distributions.ising import padded
 from pl_negsym.distributions.marginals import Marginals
 from pl_negsym.engines import tables
-from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.engines.cached_arrays import Constant, indices
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.engines.mps.parities import ZWord
 from pl_negsym.tensors import eager
@@ -181,7 +181,7 @@ class BlockDistribution(BitDistribution):
             means.append(group.z_means(factors).flatten(-2))
         padding = torch.ones_like(means[0][..., :1])
         all_means = torch.cat([*means, padding], -1)
-        return all_means[..., positions.like(all_means)].prod(-1)
+        return all_means[..., positions.tensor_like(all_means)].prod(-1)
 
     def sampled_mean(self, cost: Cost, k: int) -> Tensor:
         """With shots, each block is a circuit of its own, and only that one is run again to shift one of its angles."""

@@ -28,9 +28,9 @@ from pl_negsym.engines.mpo import MpoProgram
 from pl_negsym.engines.mps import MpsProgram
 from pl_negsym.engines.program import Workload
 from pl_negsym.plugin.backend import Backend
+from pl_negsym.plugin.engine_input import as_one_batch, read
+from pl_negsym.plugin.engine_runner import CircuitTooCostly, choose_route
 from pl_negsym.plugin.queuing import unrecorded
-from pl_negsym.plugin.reading import as_one_batch, read
-from pl_negsym.plugin.running import CircuitTooCostly, choose_route
 from pl_negsym.plugin.transforms import has_dynamic_parts
 from pl_negsym.randomness import drawing_from
 from pl_negsym.tensors import eager
@@ -132,7 +132,7 @@ class Ansatz(NamedTuple):
         """The distribution of weights (*tasks, *weight_shape) from an engine, or `None` if none can give it."""
         if not self.backend.skips_qnode:
             return None
-        template = self.template if self.backend.direct else None
+        template = self.template if self.backend.skips_tape else None
         plain = self._from_operations(weights) if template is None else self._from_template(template, weights)
         if plain is None:
             return None

@@ -1,7 +1,7 @@
 """Costs of bit strings: what they may be, and the checks of their values."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from numpy.typing import ArrayLike
@@ -16,7 +16,8 @@ Cost = Callable[[Tensor], Tensor] | Tensor
 CostLike = Cost | ArrayLike | Hamiltonian
 
 
-class SumOverBlocks(NamedTuple):
+@dataclass(frozen=True)
+class SumOverBlocks:
     """A cost that is a sum of one term for each block of bits, which depends on that block alone.
 
     Attributes:

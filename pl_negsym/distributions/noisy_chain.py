@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.distributions.chain import ChainDistribution
-from pl_negsym.engines import chains, tables
+from pl_negsym.engines import matrix_products, tables
 from pl_negsym.engines.limits import by_rows, require_memory
 from pl_negsym.engines.mpo import measuring
 from pl_negsym.engines.mps.parities import ZWord
@@ -120,7 +120,7 @@ class NoisyChainDistribution(ChainDistribution):
 
         # Start each window from the product of the sites before it, with their bits summed out. Then each of its own
         # sites doubles the number of strings: (states, windows, strings, D).
-        lefts = chains.prefixes(self._edge, sites.sum(2))[:, :count]
+        lefts = matrix_products.prefixes(self._edge, sites.sum(2))[:, :count]
         for offset in range(width):
             for_each_value = lefts[:, :, None] @ sites[:, offset : offset + count]
             lefts = for_each_value.transpose(2, 3).flatten(2, 3)

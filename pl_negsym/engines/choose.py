@@ -17,7 +17,7 @@ from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.calibration import Calibration
 from pl_negsym.circuit.quantities import Density, Distribution, Probabilities, Quantity, Samples, State
 from pl_negsym.engines import limits
-from pl_negsym.engines.constants import for_reuse
+from pl_negsym.engines.cached_arrays import for_reuse
 from pl_negsym.engines.limits import SizeError
 from pl_negsym.engines.mpo import MpoProgram
 from pl_negsym.engines.mps import MpsProgram

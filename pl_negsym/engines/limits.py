@@ -1,4 +1,4 @@
-"""The limits on memory and time, working through large batches in pieces, and when autograd allows a shortcut."""
+"""The limits on memory and time, and working through large batches in pieces."""
 
 import math
 import os
@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
+
+from pl_negsym.engines.shortcuts import can_branch
 
 MEMORY_VARIABLE = "PL_NEGSYM_MEMORY_GIB"
 TIME_VARIABLE = "PL_NEGSYM_MINUTES"
@@ -73,27 +74,6 @@ def require_samples(n_samples: int, n_bits: int) -> None:
     """Refuse to draw so many strings of bits, unless they fit twice over as int64."""
     n_bytes = 2 * torch.int64.itemsize * n_samples * n_bits
     require_memory(n_bytes, f"{n_samples:,} samples of {n_bits:,} bits", "Draw fewer at a time.")
-
-
-def can_branch() -> bool:
-    """Whether code may read tensors' values, which `torch.func` transforms forbid."""
-    return not torch._C._are_functorch_transforms_active()
-
-
-def is_ordinary(gradient: Tensor) -> bool:
-    """Whether a backward pass has one gradient, and not a batch of them as in a vectorised Jacobian."""
-    return can_branch() and not torch._C._functorch.is_legacy_batchedtensor(gradient)
-
-
-def has_tangent(tensor: Tensor) -> bool:
-    """Whether forward-mode differentiation is following this tensor."""
-    return forward_ad.unpack_dual(tensor).tangent is not None
-
-
-def is_constant(tensor: Tensor) -> bool:
-    """Whether a shortcut may depend on this tensor's values: no derivative with respect to it is wanted."""
-    wanted = tensor.requires_grad and torch.is_grad_enabled()
-    return not wanted and can_branch() and not has_tangent(tensor)
 
 
 def by_rows(function: Callable[[Tensor], Tensor], rows: Tensor, row_bytes: int, *, costly: bool = False) -> Tensor:

@@ -22,8 +22,8 @@ from torch import Tensor
 
 from pl_negsym.circuit import Gate, Parameters
 from pl_negsym.circuit.blocks import Block
-from pl_negsym.circuit.gates import LETTERS, TURNS, MatrixGate, PauliGate, without_rounding
-from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.circuit.gates import BASIS_CHANGES, LETTERS, MatrixGate, PauliGate, without_rounding
+from pl_negsym.engines.cached_arrays import Constant, indices
 
 Item = TypeVar("Item")
 
@@ -87,7 +87,7 @@ class Selection:
         return cls(np.argsort(numbers).tolist(), len(numbers))
 
     def __call__(self, pool: Tensor) -> Tensor:
-        return pool if self._indices is None else pool.index_select(1, self._indices.like(pool))
+        return pool if self._indices is None else pool.index_select(1, self._indices.tensor_like(pool))
 
 
 def _after_round(sequences: Sequence[Sequence[int]], n_products: int) -> list[list[int]]:
@@ -241,14 +241,14 @@ class _Polynomials:
     def __call__(self, parameters: Parameters) -> Tensor:
         shared = parameters.shared
         count = self._shape[1]
-        phases = self._shifts.like(shared)
+        phases = self._shifts.tensor_like(shared)
         if self._shared_slots.array.size:
-            angles = shared.index_select(0, self._shared_slots.like(shared)).view(count, -1)
-            phases = phases.addmm(angles, self._shared_frequencies.like(shared))
+            angles = shared.index_select(0, self._shared_slots.tensor_like(shared)).view(count, -1)
+            phases = phases.addmm(angles, self._shared_frequencies.tensor_like(shared))
         if self._batched_slots.array.size:
-            angles = parameters.batched.index_select(1, self._batched_slots.like(shared))
-            phases = phases + angles.view(parameters.rows, count, -1) @ self._batched_frequencies.like(shared)
-        entries = phases.sin() @ self._matrices.like(shared)
+            angles = parameters.batched.index_select(1, self._batched_slots.tensor_like(shared))
+            phases = phases + angles.view(parameters.rows, count, -1) @ self._batched_frequencies.tensor_like(shared)
+        entries = phases.sin() @ self._matrices.tensor_like(shared)
         if self._is_real:
             return entries.view(self._shape)
         return torch.view_as_complex(entries.view(*self._shape, 2))
@@ -307,7 +307,7 @@ def _conditioning(side: int, basis: str) -> Constant:
     """The matrix (16, 8) that takes a two-qubit gate's entries to those that `conditional` gives."""
     identity = LETTERS["I"]
     turn = identity
-    for gate in TURNS[basis]:
+    for gate in BASIS_CHANGES[basis]:
         turn = gate.matrix @ turn
     # The eigenvector s; the gate's row and column, a and b on the wire `side` and i and j on the other; the result's.
     entries = "aibj" if side == 0 else "iajb"
@@ -320,7 +320,7 @@ def conditional(matrices: Tensor, side: int, basis: str) -> Tensor:
 
     The two-qubit `matrices` (..., 4, 4) must be diagonal in that basis on their wire `side`.
     """
-    return (matrices.flatten(-2) @ _conditioning(side, basis).like(matrices)).unflatten(-1, (2, 2, 2))
+    return (matrices.flatten(-2) @ _conditioning(side, basis).tensor_like(matrices)).unflatten(-1, (2, 2, 2))
 
 
 def kronecker(factors: Tensor) -> Tensor:

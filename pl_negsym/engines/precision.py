@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.constants import for_reuse
+from pl_negsym.engines.cached_arrays import for_reuse
 
 _DOUBLE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 _SINGLE = {double: single for single, double in _DOUBLE.items()}

@@ -31,8 +31,9 @@ from pl_negsym.circuit.quantities import (
     word_product,
 )
 from pl_negsym.engines import tables
-from pl_negsym.engines.constants import Constant, indices
-from pl_negsym.engines.limits import can_branch, memory_limit
+from pl_negsym.engines.cached_arrays import Constant, indices
+from pl_negsym.engines.limits import memory_limit
+from pl_negsym.engines.shortcuts import can_branch
 from pl_negsym.engines.superoperators import PAULIS, density_from_paulis
 
 Prepared = TypeVar("Prepared")  # what an engine computes once from the parameters, and all the quantities then share
@@ -165,8 +166,8 @@ class _Square:
 
     def mean(self, means: Tensor, coefficients: Tensor) -> Tensor:
         """The square's mean (rows,), from the means (rows, words) of `words` and the coefficients of the sum."""
-        products = coefficients[self._first.like(means)] * coefficients[self._second.like(means)]
-        return means[:, self._place.like(means)] @ (products * self._weights.like(means))
+        products = coefficients[self._first.tensor_like(means)] * coefficients[self._second.tensor_like(means)]
+        return means[:, self._place.tensor_like(means)] @ (products * self._weights.tensor_like(means))
 
 
 class Measurer(ABC, Generic[Prepared]):
@@ -270,7 +271,7 @@ class Program(Measurer[Prepared]):
         angles = parameters.batched if batched else parameters.shared
         columns = []
         for slot in range(angles.shape[-1]):
-            moved = parameters.moved(batched, [slot], step)
+            moved = parameters.shifted(batched, [slot], step)
             columns.append(self.run_piece(moved)[0])
         return torch.cat(columns, 1)
 

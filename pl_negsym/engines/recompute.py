@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.limits import is_ordinary
+from pl_negsym.engines.shortcuts import is_ordinary
 
 
 def needs_autograd(gradient: Tensor) -> bool:

@@ -18,7 +18,7 @@ from pl_negsym.circuit import Gate, Parameters
 from pl_negsym.circuit.blocks import Block, Fused, fuse
 from pl_negsym.circuit.gates import LETTERS, Channel, PauliGate, Preparation, word_matrix
 from pl_negsym.circuit.structure import as_cnots_and_rotations
-from pl_negsym.engines.constants import Constant
+from pl_negsym.engines.cached_arrays import Constant
 from pl_negsym.engines.matrices import Matrices, OrderedProducts, embedded, grouped, joined, places_in
 
 PAULIS = "IXYZ"
@@ -53,7 +53,7 @@ def _pauli_means(n_wires: int) -> Constant:
 
 def _in_pauli_basis(maps: Tensor, n_wires: int) -> Tensor:
     """Maps on entries as Pauli transfer matrices."""
-    means = _pauli_means(n_wires).like(maps)
+    means = _pauli_means(n_wires).tensor_like(maps)
     return (means @ maps @ means.mH).real / 2**n_wires
 
 
@@ -85,7 +85,7 @@ def _entry_axes(n_wires: int) -> list[int]:
 def density_from_paulis(means: Tensor, n_wires: int) -> Tensor:
     """Pauli means (rows, 4**n_wires) as density matrices."""
     means = means.to(means.dtype.to_complex())
-    to_entries = _pauli_means(1).like(means).mH / 2
+    to_entries = _pauli_means(1).tensor_like(means).mH / 2
     entries = on_each_wire(to_entries, means, n_wires).view(-1, *[2] * (2 * n_wires))
     rows_then_columns = np.argsort(_entry_axes(n_wires)).tolist()
     return entries.permute(*rows_then_columns).reshape(-1, 2**n_wires, 2**n_wires)
@@ -99,7 +99,7 @@ def prepared_means(gate: Gate, parameters: Parameters) -> Tensor:
     density = state if gate.kind.is_mixed else state[:, :, None] * state.conj()[:, None]
     n_wires = len(gate.wires)
     entries = density.reshape(-1, *[2] * (2 * n_wires)).permute(_entry_axes(n_wires))
-    return on_each_wire(_pauli_means(1).like(state), entries, n_wires).real
+    return on_each_wire(_pauli_means(1).tensor_like(state), entries, n_wires).real
 
 
 @functools.lru_cache(maxsize=1024)
@@ -115,7 +115,7 @@ def _channel_maps(channels: Sequence[Gate], parameters: Parameters) -> Tensor:
     kind = channels[0].kind
     assert isinstance(kind, Channel)
     if not kind.takes_value:
-        return _fixed_map(kind).like(parameters.shared)
+        return _fixed_map(kind).tensor_like(parameters.shared)
     dtype = parameters.shared.dtype.to_complex()
     maps = [kraus_map(parameters.arrays[gate.slot or 0].to(dtype)) for gate in channels]
     return torch.stack(maps, 1)
@@ -206,7 +206,7 @@ class Maps:
     def means_from_zero(self, parameters: Parameters) -> Tensor:
         """For blocks of one wire, the Pauli means (rows or 1, blocks, 4) that they give to |0>."""
         entries = self.entries_from_zero(parameters)
-        return (entries @ _pauli_means(1).like(entries).T).real
+        return (entries @ _pauli_means(1).tensor_like(entries).T).real
 
     def entries_from_zero(self, parameters: Parameters) -> Tensor:
         """For blocks of one wire, the entries (rows or 1, blocks, 4) of the states that they make of |0>."""

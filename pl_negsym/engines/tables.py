@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pl_negsym.engines.constants import Constant
+from pl_negsym.engines.cached_arrays import Constant
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.engines.precision import in_double
 from pl_negsym.randomness import current_generator
@@ -86,7 +86,7 @@ def means(table: Tensor) -> Tensor:
         second_half = means(grid.sum(-2))
         return torch.cat([first_half, second_half], -1)
     rows = table.reshape(-1, 2**n)
-    strings = _all_strings(n, float).like(table)
+    strings = _all_strings(n, float).tensor_like(table)
     # Either way round, the gradient must come out in the table's own layout, or adding it to others is slow.
     sums = rows @ strings if rows.is_contiguous() else (strings.T @ rows.T).T
     return sums.reshape(*table.shape[:-1], n)
@@ -119,7 +119,7 @@ def _sample_many_small(table: Tensor, k: int) -> Tensor:
     passed = columns.new_empty(k, size - 1, n_tables)
     torch.le(cumulative[:-1], uniforms * cumulative[-1], out=passed)
     index = passed.sum(1).flatten().long()
-    bits = _all_strings(n, int).like(table).index_select(0, index)
+    bits = _all_strings(n, int).tensor_like(table).index_select(0, index)
     return bits.view(k, *table.shape[:-1], n).movedim(0, -2)
 
 

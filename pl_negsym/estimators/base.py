@@ -25,7 +25,7 @@ from pl_negsym.estimators.table import Table, TableLike, checked_input, in_order
 from pl_negsym.estimators.training import Rows, TorchLoss, Trainer
 from pl_negsym.nn.backend_settings import BackendLike, NoiseLike
 from pl_negsym.nn.ensemble import Ensemble
-from pl_negsym.plugin.simulators import OURS
+from pl_negsym.plugin.other_devices import OURS
 from pl_negsym.plugin.star_circuit import parse_layers
 from pl_negsym.randomness import Seed, Stream, drawing_from
 

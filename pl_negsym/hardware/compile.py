@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pl_negsym.circuit import Circuit, Gate, gates, reuse
 from pl_negsym.circuit.cones import wires_in
-from pl_negsym.circuit.structure import as_cnots_and_rotations, turns_to_z
+from pl_negsym.circuit.structure import as_cnots_and_rotations, basis_change_gates
 from pl_negsym.engines.program import Unsupported
 from pl_negsym.engines.star.layers import Layers, read_star
 from pl_negsym.hardware.simplify import needed_gates
@@ -144,7 +144,7 @@ def compile_circuit(circuit: Circuit, setting: Setting, *, can_reset: bool, neig
             raise ValueError(f"A device runs only gates, and this circuit has {gate.kind.name}. Take it out.")
     bit_of = {wire: bit for bit, (wire, _) in enumerate(setting)}
     in_z = dict.fromkeys(bit_of, "Z")
-    circuit_gates = needed_gates([*circuit.gates, *turns_to_z(dict(setting))], in_z)
+    circuit_gates = needed_gates([*circuit.gates, *basis_change_gates(dict(setting))], in_z)
     wires = wires_in(circuit_gates, in_z)
     if can_reset:
         reused = _reusing_qubits(circuit_gates, wires, bit_of)

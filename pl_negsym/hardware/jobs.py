@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from pl_negsym.circuit.calibration import Calibration, read_calibration
 from pl_negsym.engines.limits import SizeError, require_memory

@@ -15,7 +15,7 @@ from torch import Tensor
 from pl_negsym.circuit import Circuit
 from pl_negsym.circuit.quantities import Expectations, Probabilities, Quantity, Word, shared_settings, word_values
 from pl_negsym.engines import tables
-from pl_negsym.engines.constants import indices
+from pl_negsym.engines.cached_arrays import indices
 from pl_negsym.engines.program import Measurer, Operators
 from pl_negsym.hardware.compile import Setting
 
@@ -136,4 +136,4 @@ class ReadoutMeasurer(Measurer):
     def means(self, state: Sequence[Tensor], index: int) -> Tensor:
         """The means (rows, ...) that the quantity at `index` needs. The `state` is the results of all the readouts."""
         joined = torch.cat(list(state), 1)
-        return joined.index_select(1, self._columns[index].like(joined))
+        return joined.index_select(1, self._columns[index].tensor_like(joined))

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from pl_negsym.distributions.strings import check_bits
-from pl_negsym.engines.limits import can_branch
+from pl_negsym.engines.shortcuts import can_branch
 from pl_negsym.nn import many_weights
 from pl_negsym.nn.likelihoods import LogLikelihood, find_likelihood
 from pl_negsym.nn.parameter_names import Choice, choose_parameters, places_of
+from pl_negsym.torch_private import BatchNorm, has_forward_hooks, remove_forward_pre_hooks
 
 _KNOWN_PACKAGES = ("torch.nn.", "pl_negsym.")  # of their layers, only embeddings take indices
 _swapping_weights = threading.RLock()  # the weights are put into the module itself while it runs
@@ -81,7 +81,9 @@ class BinaryNetwork(nn.Module):
         (8, torch.Size([32, 5, 1]))
     """
 
-    like: Tensor  # an empty buffer that follows the network's dtype and device, even if it has no real parameter
+    # An empty buffer that follows the network's dtype and device, even if it has no real parameter. Saved files know
+    # it by this name.
+    like: Tensor
     log_gains: nn.Parameter | None  # for each binary parameter, the logarithm of its scale over its first scale
     log_sigma: nn.Parameter | None
 
@@ -101,7 +103,7 @@ class BinaryNetwork(nn.Module):
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise ValueError("The module has lazy layers, whose sizes are not known yet. Call it once on an example.")
         self.likelihood = likelihood
-        self.observations = find_likelihood(likelihood)
+        self.observation_model = find_likelihood(likelihood)
         self.module = copy.deepcopy(module)
         self.shapes = {name: module.get_parameter(name).shape for name in choose_parameters(module, binary)}
         self.n_weights = sum(shape.numel() for shape in self.shapes.values())
@@ -224,7 +226,7 @@ class BinaryNetwork(nn.Module):
     def pools_samples(self, features: Features) -> bool:
         """Whether a batch norm will take its statistics over all the weight vectors of a call on these `features`."""
         parts = (part for layer in self._remaining_layers(features) for part in layer.modules())
-        return any(isinstance(part, _BatchNorm) and part.training for part in parts)
+        return any(isinstance(part, BatchNorm) and part.training for part in parts)
 
     def _may_take_indices(self) -> bool:
         """Whether integer inputs may be indices: the module has an embedding, or a layer that we do not know."""
@@ -237,7 +239,7 @@ class BinaryNetwork(nn.Module):
     def _leading_real_layers(self) -> list[nn.Module]:
         """The leading layers of a plain `Sequential` that hold no binary weight. Any other module has none."""
         module = self.module
-        if type(module) is not nn.Sequential or module._forward_hooks or module._forward_pre_hooks:
+        if type(module) is not nn.Sequential or has_forward_hooks(module):
             return []
         holders = {module.get_submodule(place.path) for place in itertools.chain(*self._places.values())}
         layers = list(module)
@@ -302,7 +304,7 @@ class BinaryNetwork(nn.Module):
         Args:
             outputs: What `forward` gave.
         """
-        return self.observations.predicted(outputs)
+        return self.observation_model.predicted(outputs)
 
     def log_likelihood(self, bits: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """log p(y | x, weights) for each string of bits, summed over the examples: ([T,] K).
@@ -314,13 +316,13 @@ class BinaryNetwork(nn.Module):
         """
         has_tasks = bits.ndim == 3
         check_examples(x, y, has_tasks)
-        return self.log_likelihood_of(self(bits, x), y, has_tasks)
+        return self.log_likelihood_from_outputs(self(bits, x), y, has_tasks)
 
-    def log_likelihood_of(self, outputs: Tensor, y: Tensor, has_tasks: bool) -> Tensor:
+    def log_likelihood_from_outputs(self, outputs: Tensor, y: Tensor, has_tasks: bool) -> Tensor:
         """`log_likelihood`, from the `outputs` that `forward` gave."""
         weights_axis = int(has_tasks)
         y = y.to(self.like.device).unsqueeze(weights_axis)
-        return self.observations.summed(outputs, y, weights_axis + 1, self._sigma())
+        return self.observation_model.log_likelihood(outputs, y, weights_axis + 1, self._sigma())
 
     # One string of bits
 
@@ -343,9 +345,7 @@ class BinaryNetwork(nn.Module):
         weights = self._weights(self.one_string(bits))
         self._set_weights(module, [nn.Parameter(weight.detach()) for weight in weights])
         for layer in module.modules():
-            for key, hook in list(layer._forward_pre_hooks.items()):
-                if isinstance(hook, _RequireWeight):
-                    del layer._forward_pre_hooks[key]
+            remove_forward_pre_hooks(layer, _RequireWeight)
         return module.eval()
 
     # Saving

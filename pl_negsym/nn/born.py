@@ -134,7 +134,7 @@ class BornMachine(BitModel, QuantumModule):
         deep circuit starts as one of depth 1.
         """
         generator = current_generator(self.weights.device)
-        if self._user is not None:
+        if self._user_circuit is not None:
             nn.init.uniform_(self.weights, 0, 2 * math.pi, generator)
             return
 
@@ -160,12 +160,12 @@ class BornMachine(BitModel, QuantumModule):
         """
         if weights is None:
             weights = self.weights
-        if self._user is None:
+        if self._user_circuit is None:
             wires = range(qp.math.shape(weights)[_QUBIT_AXIS])  # all the wires, or those of one block
             HardwareEfficient(weights, wires, self.rotations, self.entangler, self.backend.plain_noise, self.block)
         else:
             wires = self.wires
-            self._user.function(weights, wires=wires)
+            self._user_circuit.function(weights, wires=wires)
 
         if samples is None:
             samples = bool(self.shots)
@@ -184,7 +184,7 @@ class BornMachine(BitModel, QuantumModule):
         return self.backend.replace(KEEP, self.wires).qnode(self.circuit)
 
     def _is_template(self) -> bool:
-        return self._user is None and type(self).circuit is BornMachine.circuit
+        return self._user_circuit is None and type(self).circuit is BornMachine.circuit
 
     # Its distribution
 
@@ -216,7 +216,7 @@ class BornMachine(BitModel, QuantumModule):
 
         Without entanglers, each qubit can be a block of its own. It is only where that costs no further circuits.
         """
-        circuits_are_free = backend.direct and not backend.shots and self._is_template()
+        circuits_are_free = backend.skips_tape and not backend.shots and self._is_template()
         if self.depth == 0 and circuits_are_free:
             return 1
         return self.block
@@ -228,16 +228,16 @@ class BornMachine(BitModel, QuantumModule):
         template = staircase_template(n_qubits, self.depth, self.rotations, self.entangler, backend.plain_noise.places)
         return Ansatz(self.circuit, n_qubits, template.shape, backend, template)
 
-    def _use(self, backend: Backend) -> None:
+    def _use_backend(self, backend: Backend) -> None:
         n_qubits = self._block_size_on(backend) or self.n_qubits
         ansatz = self._ansatz(backend, n_qubits)
-        if backend.direct and ansatz.template is not None:
+        if backend.skips_tape and ansatz.template is not None:
             # Ask for a route now, so that a circuit which no engine can hold is refused at once.
             n_blocks = self.n_qubits // n_qubits
             is_batched = n_blocks > 1
             circuit = template_circuit(ansatz.template, (is_batched,))
             ansatz.route(circuit, tuple(range(n_qubits)), torch.float32, Workload(n_blocks, gradient=True))
-        super()._use(backend)
+        super()._use_backend(backend)
 
     def _call_device(self, *inputs: ArrayLike) -> Tensor:
         """Without inputs, estimate an expectation. Any cost needs the same shots, so the number of ones serves."""
@@ -283,18 +283,18 @@ class BornMachine(BitModel, QuantumModule):
             "shots": self.shots,
             "noise": self.noise,
         }
-        if self._user is not None:
-            arguments["ansatz"] = self._user.function
+        if self._user_circuit is not None:
+            arguments["ansatz"] = self._user_circuit.function
         return arguments
 
     def become_as_in_version_1(self) -> None:
         """Put back the entanglers between blocks, so that a file of format version 1, which had no blocks, fits."""
         self.block = None
-        self._use(self.backend.replace(KEEP, self.wires))
+        self._use_backend(self.backend.replace(KEEP, self.wires))
 
     def extra_repr(self) -> str:
         """The settings that `print(born)` shows."""
-        if self._user is None:
+        if self._user_circuit is None:
             gates = f"depth={self.depth}, block={self.block}, rotations={self.rotations}, entangler={self.entangler!r}"
         else:
             gates = "ansatz=..."

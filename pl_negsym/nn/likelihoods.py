@@ -27,7 +27,7 @@ class Likelihood(ABC):
     classifies = False
 
     @abstractmethod
-    def summed(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
+    def log_likelihood(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
         """log p(y | outputs), summed over the examples: (..., K).
 
         Args:
@@ -69,7 +69,7 @@ class UserLikelihood(Likelihood):
     def __init__(self, function: LogLikelihood) -> None:
         self._function = function
 
-    def summed(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
+    def log_likelihood(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
         return self._function(outputs, y).flatten(axis).sum(-1)
 
 
@@ -96,7 +96,7 @@ def _check_labels(y: Tensor, lowest: int, classes: int, name: str) -> None:
 class Gaussian(Likelihood):
     """For regression: each target is normal, with its output as the mean and `sigma` as the standard deviation."""
 
-    def summed(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
+    def log_likelihood(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
         y = _flat_targets(y, axis, outputs.shape[axis:], "gaussian")
         squared_error = (outputs.flatten(axis) - y.to(outputs.dtype)).square().sum(-1)
         exponent = squared_error / (-2 * sigma.square())
@@ -109,7 +109,7 @@ class Bernoulli(Likelihood):
 
     classifies = True
 
-    def summed(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
+    def log_likelihood(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
         y = _flat_targets(y, axis, outputs.shape[axis:], "bernoulli")
         _check_labels(y, lowest=-1, classes=2, name="bernoulli")
         signs = torch.where(y > 0, 1, -1).to(outputs)
@@ -141,7 +141,7 @@ class Categorical(Likelihood):
 
     classifies = True
 
-    def summed(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
+    def log_likelihood(self, outputs: Tensor, y: Tensor, axis: int, sigma: Tensor) -> Tensor:
         _check_logits(outputs)
         y = _flat_targets(y, axis, outputs.shape[axis:-1], "categorical")
         _check_labels(y, lowest=0, classes=outputs.shape[-1], name="categorical")

@@ -12,7 +12,7 @@ from torch.nn import functional
 from pl_negsym.checks import check_block, check_count
 from pl_negsym.distributions import BitDistribution, BlockDistribution, MatrixProductDistribution, TableDistribution
 from pl_negsym.distributions.blocks import in_blocks
-from pl_negsym.engines.constants import Constant
+from pl_negsym.engines.cached_arrays import Constant
 from pl_negsym.engines.limits import require_memory
 from pl_negsym.nn.bit_model import BitModel, check_weights
 from pl_negsym.randomness import current_generator
@@ -106,7 +106,7 @@ class MarkovChain(BitModel):
         *tasks, n_bits, n_contexts = weights.shape
         logits = 2 * weights.reshape(-1, n_bits * n_contexts).T
         log_transitions = functional.logsigmoid(torch.cat([-logits, logits]))  # to the bit 0, and then to 1
-        log_table = _transitions_used(n_bits, self.order).like(weights) @ log_transitions
+        log_table = _transitions_used(n_bits, self.order).tensor_like(weights) @ log_transitions
         return TableDistribution(log_table.exp().T.view(*tasks, 2**n_bits))
 
     def _as_matrix_product(self, weights: Tensor) -> BitDistribution:

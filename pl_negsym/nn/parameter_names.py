@@ -4,7 +4,8 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
+
+from pl_negsym.torch_private import BatchNorm
 
 Choice = str | type[nn.Module]  # a parameter's own name, a layer's name, or a kind of layer
 
@@ -51,7 +52,7 @@ def _first_names(module: nn.Module) -> dict[str, str]:
 
 def _all_but_batch_norms(module: nn.Module) -> list[str]:
     """A batch norm's two vectors are the real scales and biases that binary layers need beside them."""
-    batch_norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+    batch_norms = [layer for layer in module.modules() if isinstance(layer, BatchNorm)]
     stay_real = {id(parameter) for layer in batch_norms for parameter in layer.parameters()}
     return [name for name, parameter in module.named_parameters() if id(parameter) not in stay_real]
 

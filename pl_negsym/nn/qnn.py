@@ -18,7 +18,7 @@ from pennylane.typing import TensorLike
 from torch import Tensor, nn
 
 from pl_negsym.checks import check_count
-from pl_negsym.engines.constants import indices
+from pl_negsym.engines.cached_arrays import indices
 from pl_negsym.engines.precision import in_double, rounds_products
 from pl_negsym.engines.star.qnn import are_bits
 from pl_negsym.nn import pruning
@@ -266,7 +266,7 @@ class QNN(QuantumModule):
         """
         if self._input_indices is None:
             return x
-        return x.index_select(-1, self._input_indices.like(self.weights).to(x.device))
+        return x.index_select(-1, self._input_indices.tensor_like(self.weights).to(x.device))
 
     def _checked_rows(self, x: Tensor, weights: Tensor) -> tuple[Tensor, bool]:
         """`x` as (rows, data qubits) on the device of the weights, and whether it holds only bits."""
@@ -298,14 +298,14 @@ class QNN(QuantumModule):
             results = [self.run_rows(circuit, rows, *angles) for angles in angles_by_output]
         return torch.stack(results, 1)
 
-    def _use(self, backend: Backend) -> None:
-        super()._use(backend)
+    def _use_backend(self, backend: Backend) -> None:
+        super()._use_backend(backend)
         if hasattr(self, "weights"):  # until then, the constructor has yet to make the first router
             self._router = self._make_router(self.weights.dtype)
 
     def _make_router(self, dtype: torch.dtype) -> ReadoutRouter | None:
         """What chooses an engine for each call, or `None` if calls must go through a QNode."""
-        if not (self.backend.direct and self._is_template()):
+        if not (self.backend.skips_tape and self._is_template()):
             return None
         return ReadoutRouter(
             self.backend, self._n_data_qubits, self.out_features, self._layers, self._has_bias, self._readout, dtype
@@ -341,7 +341,7 @@ class QNN(QuantumModule):
             for width in pruning.stage_widths(self._n_data_qubits, n_inputs):
                 student = student._narrowed(width, retraining.ranking_rows)
                 retraining.train(student, is_last_stage=width == n_inputs)
-        student._use(self.backend.replace(KEEP, student.wires))
+        student._use_backend(self.backend.replace(KEEP, student.wires))
         return student.train(self.training)
 
     @torch.no_grad()

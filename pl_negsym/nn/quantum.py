@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from pennylane.typing import TensorLike
 from torch import Tensor, nn
 
-from pl_negsym.engines.limits import by_rows, is_constant
+from pl_negsym.engines.limits import by_rows
+from pl_negsym.engines.shortcuts import is_constant
 from pl_negsym.hardware.executable import import_qiskit
 from pl_negsym.hardware.jobs import Pub
 from pl_negsym.hardware.usage import Usage, total
@@ -22,12 +23,13 @@ from pl_negsym.nn.backend_settings import BackendLike, NoiseLike, WiresLike, bac
 from pl_negsym.nn.user_circuit import InitMethod, UserCircuit, WeightShapes, initial_weights
 from pl_negsym.plugin import qasm
 from pl_negsym.plugin.backend import Backend
-from pl_negsym.plugin.counting import CountedJobs, stand_in_for
+from pl_negsym.plugin.dry_run import CountedJobs, stand_in_for
 from pl_negsym.plugin.options import KEEP, DiffMethod, Keep
+from pl_negsym.plugin.other_devices import state_bytes
 from pl_negsym.plugin.results import result_dtype
-from pl_negsym.plugin.simulators import state_bytes
 from pl_negsym.randomness import seeded
 from pl_negsym.tensors import as_real_tensor, check_values, eager
+from pl_negsym.torch_private import PARAMETERS_ATTRIBUTE
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _Result = TypeVar("_Result")
@@ -51,7 +53,8 @@ class QuantumModule(nn.Module):
         wires: The number of wires, or their labels. Needed by devices that cannot infer them.
         broadcast: Whether `circuit` takes a whole batch, indexing features as `x[..., k]`. That is much
             faster than the default, one row at a time.
-        backend: A PennyLane device or its name, or a Qiskit backend. `None` is `"negsym.qubit"`.
+        backend: A PennyLane device or its name, or a Qiskit backend. By default a function runs on `"negsym.qubit"`,
+            and a QNode stays on its own device.
         shots: Shots for each circuit; `None` is exact.
         diff_method: As for `qp.QNode`.
         noise: A `Noise` or a `qp.NoiseModel`.
@@ -86,17 +89,17 @@ class QuantumModule(nn.Module):
         dtype = dtype or torch.get_default_dtype()
         if dtype not in (torch.float32, torch.float64):
             raise TypeError(f"dtype must be torch.float32 or torch.float64, not {dtype}.")
-        self._user = None if circuit is None else UserCircuit(circuit)
+        self._user_circuit = None if circuit is None else UserCircuit(circuit)
         self.broadcast = broadcast
         self.weight_names = tuple(weight_shapes)
 
         if isinstance(circuit, qp.QNode):
-            self._use(backend_for_qnode(circuit, backend, wires, shots, diff_method, noise))
+            self._use_backend(backend_for_qnode(circuit, backend, wires, shots, diff_method, noise))
         else:
-            self._use(backend_for_function(backend, wires, shots, diff_method, noise))
+            self._use_backend(backend_for_function(backend, wires, shots, diff_method, noise))
 
         prototype = torch.empty(0, device=device, dtype=dtype)
-        for name, value in initial_weights(self._user, weight_shapes, init_method, prototype).items():
+        for name, value in initial_weights(self._user_circuit, weight_shapes, init_method, prototype).items():
             self.register_parameter(name, nn.Parameter(value))
 
     # The circuit
@@ -108,9 +111,9 @@ class QuantumModule(nn.Module):
             *args: The arguments of the function that the module was given.
             **kwargs: Its keyword arguments.
         """
-        if self._user is None:
+        if self._user_circuit is None:
             raise NotImplementedError("Pass a circuit to QuantumModule, or override this method.")
-        return self._user.function(*args, **kwargs)
+        return self._user_circuit.function(*args, **kwargs)
 
     @property
     def qnode(self) -> qp.QNode:
@@ -125,14 +128,14 @@ class QuantumModule(nn.Module):
             x: The input. It goes to the first argument that is no weight.
             weights: The weights, by name.
         """
-        names = self._user.parameter_names if self._user else []
+        names = self._user_circuit.parameter_names if self._user_circuit else []
         if names and names[0] in weights:
             input_name = next(name for name in names if name not in weights)
             return function(**{input_name: x}, **weights)
         return function(x, **weights)
 
     def _transforms(self) -> Sequence[qp.transforms.core.BoundTransform]:
-        return self._user.transforms if self._user else ()
+        return self._user_circuit.transforms if self._user_circuit else ()
 
     def _is_template(self) -> bool:
         """Whether `circuit` is one of this package's templates, which have layers and an engine of their own."""
@@ -192,7 +195,7 @@ class QuantumModule(nn.Module):
             return local.run_rows(circuit, x.new_zeros(1, x.shape[1]), *weights)[:0]
 
         # Where our engines take a batch whole, finding the repeated rows would cost more than it saves.
-        is_one_fast_batch = backend.direct and self.broadcast
+        is_one_fast_batch = backend.skips_tape and self.broadcast
         if backend.shots or is_one_fast_batch or not is_constant(x):
             return self._run_in_pieces(circuit, x, weights)
         distinct_rows, index_of_row = x.detach().unique(dim=0, return_inverse=True)
@@ -265,12 +268,12 @@ class QuantumModule(nn.Module):
         twin = copy.copy(self)
         # torch keeps hooks, buffers and submodules in dicts and sets. Only the dict of parameters stays shared.
         for name, value in vars(self).items():
-            if isinstance(value, dict | set) and name != "_parameters":
+            if isinstance(value, dict | set) and name != PARAMETERS_ATTRIBUTE:
                 vars(twin)[name] = copy.copy(value)
-        twin._use(self.backend.replace(backend, shots=shots, diff_method=diff_method, noise=noise, **options))
+        twin._use_backend(self.backend.replace(backend, shots=shots, diff_method=diff_method, noise=noise, **options))
         return twin
 
-    def _use(self, backend: Backend) -> None:
+    def _use_backend(self, backend: Backend) -> None:
         """Adopt a backend. Subclasses extend this to refuse one that they cannot run on."""
         if not self._is_template() and backend.plain_noise.places.after_layer:
             raise ValueError("Noise with per='layer' needs layers, and this circuit names none. Use per='gate'.")
@@ -309,7 +312,7 @@ class QuantumModule(nn.Module):
         """
         stand_in = CountedJobs(self.backend)
         twin = copy.copy(self)
-        twin._use(stand_in.backend)
+        twin._use_backend(stand_in.backend)
         with torch.no_grad():
             twin._call_device(*inputs)
         return stand_in.pubs
@@ -353,7 +356,7 @@ class QuantumModule(nn.Module):
         `make_tape` takes the arguments of `circuit`, and returns its tape.
         """
         noiseless = copy.copy(self)
-        noiseless._use(Backend(None, self.wires, self.shots))
+        noiseless._use_backend(Backend(None, self.wires, self.shots))
         return qasm.to_qasm(lambda: call(qp.workflow.construct_tape(noiseless.qnode, level="user")), self.wires)
 
     # Saving and printing
@@ -383,7 +386,7 @@ def count_circuits(model: _Module, step: Callable[[_Module], object]) -> Usage:
         for module in twin.modules():
             if isinstance(module, QuantumModule):
                 stand_in = stand_in_for(module.backend)
-                module._use(stand_in.backend)
+                module._use_backend(stand_in.backend)
                 stand_ins.append(stand_in)
         step(twin)
     usages = [stand_in.usage for stand_in in stand_ins]

@@ -24,7 +24,7 @@ from pl_negsym.engines.star import qnn as star
 from pl_negsym.engines.star.plan import Architecture
 from pl_negsym.engines.star.template import TemplateProgram, readout_architecture
 from pl_negsym.plugin.backend import Backend
-from pl_negsym.plugin.running import choose_route
+from pl_negsym.plugin.engine_runner import choose_route
 
 QUARTER_TURN = math.pi / 2  # the shift of the parameter-shift rule
 RADIANS_PER_INPUT = math.pi  # a data qubit starts with the gate RY(pi x)

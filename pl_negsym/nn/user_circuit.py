@@ -10,7 +10,7 @@ import cloudpickle
 import pennylane as qp
 from torch import Tensor
 
-from pl_negsym.plugin.simulators import pickled
+from pl_negsym.plugin.other_devices import pickled
 from pl_negsym.randomness import current_generator
 
 Initialiser = Callable[[Tensor], Tensor] | Tensor  # a function from `torch.nn.init`, or the first value itself

@@ -20,7 +20,7 @@ from pl_negsym.circuit.calibration import Calibration
 from pl_negsym.engines.choose import Options
 from pl_negsym.engines.noise import Noise
 from pl_negsym.hardware.jobs import Service, is_qiskit_backend
-from pl_negsym.plugin import derivatives, run_on_device, simulators
+from pl_negsym.plugin import derivatives, other_devices, run_on_device
 from pl_negsym.plugin.channels import gate_noise, readout_error
 from pl_negsym.plugin.device import NegsymQubit
 from pl_negsym.plugin.noise_models import apply_noise_model
@@ -33,12 +33,12 @@ from pl_negsym.plugin.options import (
     total_shots,
     without_gradient_options,
 )
+from pl_negsym.plugin.other_devices import OURS
 from pl_negsym.plugin.qiskit_device import QiskitDevice, call_together
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.results import as_module_output, flattened, measurements_of
 from pl_negsym.plugin.run_on_engines import simulate_batch, simulate_rows
 from pl_negsym.plugin.samples import samples_from_counts
-from pl_negsym.plugin.simulators import OURS
 from pl_negsym.plugin.transforms import (
     Transformed,
     expand_templates,
@@ -98,7 +98,7 @@ class Backend:
         shifts_plainly: Whether gradients from shots come from parameter shift with its usual shifts.
         is_remote: Whether it is a Qiskit backend.
         skips_qnode: Whether the engines may be given a tape that `with_noise` has prepared.
-        direct: Whether a module may also skip the tape, and give them its template.
+        skips_tape: Whether a module may also skip the tape, and give them its template.
         engine_options: What our device was told about the choice of an engine.
         stream: Our device's own random numbers, if it was given a seed.
     """
@@ -117,15 +117,15 @@ class Backend:
         options = options or {}
         _check_arguments(device, noise, options)
         self.device: str | Device = OURS if device is None else device
-        self.name: str = self.device if isinstance(self.device, str) else simulators.short_name(self.device)
+        self.name: str = self.device if isinstance(self.device, str) else other_devices.short_name(self.device)
         self.wires = wires
         self.diff_method = diff_method
         self.is_remote = isinstance(device, QiskitDevice)
         self.noise = None if isinstance(noise, Noise) and self._adds_nothing(noise) else noise
         self.options = {name: value for name, value in options.items() if value not in (None, OPTIONS[name])}
 
-        simulators.require_state(self.name, len(wires or ()))
-        opened = self.opened(seed=0)
+        other_devices.require_state(self.name, len(wires or ()))
+        opened = self.open_device(seed=0)
         if shots is KEEP:
             shots = total_shots(opened.shots)
         self.shots: int | None = None if shots is None else check_count("shots", shots, 1)
@@ -139,7 +139,7 @@ class Backend:
         self.shifts_plainly = diff_method in PARAMETER_SHIFT and "gradient_kwargs" not in self.options
         samples_plainly = bool(self.shots) and self.shifts_plainly
         self.skips_qnode = self.is_ours and (self.backprop or samples_plainly) and not self.options
-        self.direct = self.skips_qnode and not isinstance(noise, qp.NoiseModel)
+        self.skips_tape = self.skips_qnode and not isinstance(noise, qp.NoiseModel)
 
     def _adds_nothing(self, noise: Noise) -> bool:
         """Whether a `Noise` has no error at all, or is the noise that this very device has anyway."""
@@ -235,11 +235,11 @@ class Backend:
             return self.noise
         return _NO_NOISE
 
-    def opened(self, seed: int) -> Device:
+    def open_device(self, seed: int) -> Device:
         """The device as an object. One that was given by name is made anew, with this seed."""
         opened = self.device
         if isinstance(opened, str):
-            opened = simulators.open_device(self.name, self.wires, seed)
+            opened = other_devices.open_device(self.name, self.wires, seed)
         if self.calibration is not None and type(opened) is NegsymQubit:
             opened = copy.copy(opened)
             opened.engine_options = opened.engine_options._replace(calibration=self.calibration)
@@ -248,7 +248,7 @@ class Backend:
     def qnode(self, circuit: QuantumFunction, transforms: Sequence[BoundTransform] = ()) -> qp.QNode:
         """`circuit` as a QNode on this backend, with its shots and noise, after a user's `transforms`."""
         needs_seed = self.shots and not (self.is_ours or self.is_remote)
-        opened = self.opened(seed=draw_seed() if needs_seed else 0)
+        opened = self.open_device(seed=draw_seed() if needs_seed else 0)
         qnode = qp.QNode(circuit, opened, diff_method=self.diff_method, shots=self.shots, cache=False, **self.options)
         pipeline = qnode.compile_pipeline
         if transforms:
@@ -265,7 +265,7 @@ class Backend:
             pipeline.add_transform(readout_error, self.plain_noise.readout)
         if not self.is_ours:
             pipeline.add_transform(expand_templates)
-        if self.shots and not simulators.samples_shot_by_shot(self.name):
+        if self.shots and not other_devices.samples_shot_by_shot(self.name):
             pipeline.add_transform(samples_from_counts)
         return qnode
 
@@ -368,7 +368,7 @@ class Backend:
 
     def _runs_tapes(self, transforms: Sequence[BoundTransform]) -> bool:
         """Whether a recorded tape can go straight to the engines, which saves the overhead of a QNode."""
-        return self.direct and not self.shots and not transforms
+        return self.skips_tape and not self.shots and not transforms
 
     def _record(self, circuit: QuantumFunction, args: Sequence[Tensor]) -> QuantumScript | None:
         """The tape that our device would run, or `None` if it needs the rewrites that a QNode gets."""
@@ -389,7 +389,7 @@ class Backend:
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Backend"], tuple[bytes]]:
         settings = self.device, self.wires, self.shots, self.diff_method, self.noise, self.options
-        return _restore, (simulators.pickled(settings),)
+        return _restore, (other_devices.pickled(settings),)
 
 
 def _restore(pickled: bytes) -> Backend:

@@ -31,7 +31,7 @@ class Explanation:
     others: dict[str, str]
 
     @classmethod
-    def of(cls, survey: Survey) -> "Explanation":
+    def from_survey(cls, survey: Survey) -> "Explanation":
         """Summarise what the router has found.
 
         Args:
@@ -61,7 +61,7 @@ def _devices(model: object) -> list[qp.devices.Device]:
     devices = []
     for module in model.modules():
         backends = [value for value in vars(module).values() if isinstance(value, Backend)]
-        devices += [backend.opened(seed=0) for backend in backends]
+        devices += [backend.open_device(seed=0) for backend in backends]
         if isinstance(module, qp.qnn.TorchLayer):
             devices.append(module.qnode.device)
     return devices
@@ -95,7 +95,7 @@ def explain(model: Callable[..., object]) -> Callable[..., Explanation]:
             with surveying(), seeded(0), evaluation_mode(module):
                 model(*args, **kwargs)
         except Surveyed as stop:
-            return Explanation.of(stop.survey)
+            return Explanation.from_survey(stop.survey)
         raise ValueError("That call runs no circuit.")
 
     return explained

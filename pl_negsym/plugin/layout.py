@@ -13,13 +13,13 @@ from pennylane.typing import TensorLike
 from torch import Tensor
 
 from pl_negsym.circuit import Circuit, Gate, Parameters, gates
-from pl_negsym.circuit.gates import Kind
+from pl_negsym.circuit.gates import GateKind
 from pl_negsym.circuit.templates import Template, template_circuit
 from pl_negsym.engines.precision import moved
 from pl_negsym.tensors import as_tensor, stack
 
 # The steps of a circuit without their values: each is a gate or a template, with the labels of its wires.
-Structure = tuple[tuple[Kind | Template, tuple[Hashable, ...]], ...]
+Structure = tuple[tuple[GateKind | Template, tuple[Hashable, ...]], ...]
 
 
 class Layout:

@@ -26,9 +26,9 @@ from pennylane.typing import TensorLike
 from torch import Tensor
 
 from pl_negsym.plugin import observables
+from pl_negsym.plugin.engine_runner import Runner, basis_changes_for
 from pl_negsym.plugin.observables import Terms, compatible_with, terms_of
 from pl_negsym.plugin.queries import Deferred, Queries, WordMean, batched_trace
-from pl_negsym.plugin.running import Runner, basis_changes_for
 
 _MOST_DENSITY_WIRES = 6  # an observable on more is applied to the state vector, if there is one
 _FUNCTIONS_OF_DENSITY = (PurityMP, VnEntropyMP, MutualInfoMP)

@@ -24,11 +24,11 @@ from pl_negsym.hardware.executable import DoesNotFit, executable_for
 from pl_negsym.hardware.jobs import Service, Statistic
 from pl_negsym.hardware.readouts import Readout, ReadoutMeasurer
 from pl_negsym.hardware.shifts import Task
+from pl_negsym.plugin.engine_runner import Runner, interface_of, with_basis_changes
 from pl_negsym.plugin.measurements import plan_measurement
 from pl_negsym.plugin.queries import Queries
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.run_on_engines import in_pennylane_layout, read_tape
-from pl_negsym.plugin.running import Runner, interface_of, with_basis_changes
 from pl_negsym.plugin.shots import PlannedShots
 from pl_negsym.plugin.transforms import with_measured_wires, without_dynamic_parts
 from pl_negsym.tensors import accelerator_of, as_tensor

@@ -15,8 +15,8 @@ from pennylane.typing import TensorLike
 from torch import Tensor
 
 from pl_negsym.circuit.quantities import Density, Expectations, MeanSquare, Probabilities, Quantity, State, Word
+from pl_negsym.plugin.engine_runner import BasisChanges, Runner
 from pl_negsym.plugin.observables import Terms, compatible_with, real_vector
-from pl_negsym.plugin.running import BasisChanges, Runner
 
 Deferred = Callable[[], TensorLike]  # the value has the rows as its first axis
 

@@ -17,7 +17,7 @@ from pennylane.ops.op_math.pow import PowOperation
 from pennylane.typing import TensorLike
 
 from pl_negsym.circuit import Gate, gates
-from pl_negsym.circuit.gates import Channel, Kind, PauliGate
+from pl_negsym.circuit.gates import Channel, GateKind, PauliGate
 from pl_negsym.circuit.templates import Template
 
 _MOST_CONTROLLED_WIRES = 4  # each control doubles a gate's terms
@@ -83,7 +83,7 @@ class Step(NamedTuple):
         axes: The number of axes that each value has without a batch. Single angles need no entry.
     """
 
-    kind: Kind | Template
+    kind: GateKind | Template
     wires: tuple[Hashable, ...]
     values: tuple[TensorLike, ...] = ()
     axes: tuple[int, ...] = ()

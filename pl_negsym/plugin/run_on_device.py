@@ -10,8 +10,8 @@ from pennylane.tape import QuantumScript
 from pennylane.typing import Result
 from torch import Tensor
 
-from pl_negsym.engines.limits import can_branch
-from pl_negsym.plugin import derivatives, simulators
+from pl_negsym.engines.shortcuts import can_branch
+from pl_negsym.plugin import derivatives, other_devices
 from pl_negsym.plugin.device import with_seeded_sampler
 from pl_negsym.plugin.options import FINITE_DIFFERENCES, PARAMETER_SHIFT, without_gradient_options
 from pl_negsym.plugin.transforms import as_tape_result, expand_products, in_double
@@ -55,10 +55,10 @@ def execute(backend: "Backend", tape: QuantumScript, device: Device) -> Result:
     (tape,), _ = expand_products(tape)
     backprop = backend.backpropagates(device, tape)
     is_trained = any(map(derivatives.is_trained, tape.operations))
-    n_states = simulators.WORKING_COPIES
+    n_states = other_devices.WORKING_COPIES
     if backprop and is_trained:
         n_states += _STATES_KEPT_FOR_EACH_GATE * len(tape.operations)
-    simulators.require_state(backend.name, len(tape.wires), n_states)
+    other_devices.require_state(backend.name, len(tape.wires), n_states)
     if backprop:
         return _by_backprop(backend, tape, device, is_trained)
     return _by_gradient_method(backend, tape, device)

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from pl_negsym.engines.choose import Options
 from pl_negsym.engines.precision import has_float64
+from pl_negsym.plugin.engine_input import Reading, as_one_batch, read
+from pl_negsym.plugin.engine_runner import Runner, interface_of
 from pl_negsym.plugin.measurements import measure_as_one_tensor, measure_exactly
-from pl_negsym.plugin.reading import Reading, as_one_batch, read
-from pl_negsym.plugin.running import Runner, interface_of
 from pl_negsym.plugin.shots import PlannedShots
 from pl_negsym.plugin.transforms import as_tape_result
 from pl_negsym.tensors import accelerator_of

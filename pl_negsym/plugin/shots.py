@@ -29,9 +29,9 @@ from pennylane.typing import Result
 from pl_negsym.circuit.quantities import Samples, Word, shared_settings, word_values
 from pl_negsym.engines import tables
 from pl_negsym.engines.limits import require_memory
+from pl_negsym.plugin.engine_runner import Runner, basis_changes_for
 from pl_negsym.plugin.observables import Terms, probabilities_in_eigenbasis, terms_of
 from pl_negsym.plugin.queries import Deferred, Queries
-from pl_negsym.plugin.running import Runner, basis_changes_for
 from pl_negsym.randomness import current_generator, draw_seed
 from pl_negsym.tensors import as_tensor
 

@@ -15,6 +15,7 @@ from pl_negsym.nn.quantum import QuantumModule
 from pl_negsym.plugin.options import KEEP
 from pl_negsym.saving import version_1
 from pl_negsym.saving.architecture import Description, Model, RunSettings, describe, module_of, rebuild
+from pl_negsym.torch_private import module_before_compiling
 from pl_negsym.training.processes import is_writer
 
 VERSION = 2
@@ -48,7 +49,8 @@ def _unwrapped(model: Any) -> Model:
     """The model inside the wrappers of `torch.compile` and of data-parallel training."""
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return _unwrapped(model.module)
-    return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
+    original = module_before_compiling(model)
+    return model if original is None else _unwrapped(original)
 
 
 def save(model: Model, path: StrPath) -> None:
@@ -190,7 +192,7 @@ def _load_into(module: Model, header: _Header, state: dict[str, Tensor], path: S
         version_1.revert(module)
     module.load_state_dict(state)
     for circuit, backend in zip(_circuits(module), new_backends, strict=False):
-        circuit._use(backend)
+        circuit._use_backend(backend)
     for name, weight in module.named_parameters():
         if name in header.get("frozen", ()):
             weight.requires_grad_(False)

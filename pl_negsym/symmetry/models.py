@@ -19,6 +19,7 @@ from pl_negsym.symmetry.report import Evidence, Report
 from pl_negsym.symmetry.sampling import sample
 from pl_negsym.symmetry.session import Unprovable
 from pl_negsym.symmetry.tracer import trace
+from pl_negsym.torch_private import has_forward_hooks, has_global_forward_hooks
 from pl_negsym.training.modes import evaluation_mode
 
 _CIRCUIT_REMEDY = "measure more wires or other Paulis, or add layers with trainable rotations about other axes."
@@ -63,16 +64,10 @@ def _function_of(method: object) -> object:
     return getattr(method, "__func__", None)
 
 
-def _has_hooks(module: nn.Module) -> bool:
-    shared = torch.nn.modules.module
-    hooks = module._forward_hooks, module._forward_pre_hooks, shared._global_forward_hooks
-    return any((*hooks, shared._global_forward_pre_hooks))
-
-
 def _is_unmodified(module: nn.Module, base: type[nn.Module], methods: Sequence[str]) -> bool:
     """Whether the module has these methods of `base`, and no hook, so that its result is that of its circuit."""
     is_inherited = all(_function_of(getattr(module, name)) is getattr(base, name) for name in methods)
-    return is_inherited and not _has_hooks(module)
+    return is_inherited and not has_forward_hooks(module) and not has_global_forward_hooks()
 
 
 def _basis_of_features(call: Call) -> str:
@@ -123,7 +118,7 @@ def _prove_module(module: QuantumModule, n_bits: int) -> Evidence:
         return module.call_circuit(module.circuit, x, weights)
 
     # The tracer follows the branches of code from the package that this function seems to belong to.
-    written_by_user = module._user.function if module._user else type(module)
+    written_by_user = module._user_circuit.function if module._user_circuit else type(module)
     circuit.__module__ = written_by_user.__module__
     qnode = module.qnode
     qnode.func = circuit

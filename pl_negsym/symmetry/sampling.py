@@ -12,7 +12,7 @@ from pennylane.typing import TensorLike
 from torch import nn
 
 from pl_negsym.engines.limits import SizeError
-from pl_negsym.plugin.simulators import require_state
+from pl_negsym.plugin.other_devices import require_state
 from pl_negsym.symmetry.calls import Call, floats_like, is_weight
 from pl_negsym.symmetry.flips import SIGN, FlipGroup, flip_from_mask
 

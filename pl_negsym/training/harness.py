@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from pl_negsym.checks import check_count
 from pl_negsym.files import StrPath

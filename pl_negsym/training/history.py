@@ -34,7 +34,7 @@ class History(dict[str, list[float]]):
         Returns:
             The axes.
         """
-        from matplotlib import pyplot  # it takes half a second, which most runs do not need to spend
+        from matplotlib import pyplot, ticker  # it takes half a second, which most runs do not need to spend
 
         if ax is None:
             _, ax = pyplot.subplots()
@@ -50,6 +50,7 @@ class History(dict[str, list[float]]):
         quantities = [name.split("_")[-1] for name in names]  # "val_loss" is a "loss"
         distinct_quantities = dict.fromkeys(quantities)
         ax.set(xlabel="epoch", ylabel=", ".join(distinct_quantities))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
         ax.legend()
         return ax
 

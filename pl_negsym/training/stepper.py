@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from pl_negsym.torch_private import copy_each
 from pl_negsym.training.batches import Batch, count_rows
 from pl_negsym.training.plan import Schedule, StepFactors
 from pl_negsym.training.task import Task
@@ -100,7 +101,7 @@ class Stepper:
         if not self._has_had_gradient and all(parameter.grad is None for parameter in self.parameters):
             raise ValueError("The loss depends on none of the optimizer's weights. Build it from this model.")
         self._has_had_gradient = True
-        torch._foreach_copy_(self._last_good, self._live)
+        copy_each(self._last_good, self._live)
 
         if self.clip is not None:
             nn.utils.clip_grad_norm_(self.parameters, self.clip)
@@ -139,5 +140,5 @@ class Stepper:
             cause = "a gradient or a step made the weights not finite. Lower lr, or look for a singular gradient"
         else:
             cause = "data and weights are finite, so the model or the loss overflowed. Lower lr or set clip"
-        torch._foreach_copy_(self._live, self._last_good)
+        copy_each(self._live, self._last_good)
         raise FloatingPointError(f"{problem}: {cause}. The model holds the last weights that gave a finite loss.")

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from pl_negsym.circuit import Gate, Parameters
 from pl_negsym.circuit.blocks import Block
-from pl_negsym.engines.constants import indices
+from pl_negsym.engines.cached_arrays import indices
 from pl_negsym.engines.matrices import joined
 from pl_negsym.engines.mpo.sites import MAX_BOND, SiteBuilder
 from pl_negsym.engines.program import Unsupported, require_one_or_two_wires
@@ -161,7 +161,7 @@ class Ladder(SiteBuilder):
         # Rows r, leaves n, letters k, terms t. The hub enters as i and j, and leaves as o and p. The leaf is a and b.
         pulled = covectors[None, :, :, None, None, None, :]
         for maps, kept in zip(reversed(self._rungs), reversed(self._kept), strict=True):
-            means = kept.like(covectors)
+            means = kept.tensor_like(covectors)
             rungs = maps.on_paulis(parameters).unflatten(3, (4, 4)).unflatten(2, (4, 4)).transpose(3, 4)
             rungs = rungs[:, :, means[:, None, :], means[:, :, None]]
             pulled = torch.einsum("rnktioa,rntjpab->rnktjipob", pulled, rungs).flatten(6, 7).flatten(4, 5)
@@ -170,7 +170,7 @@ class Ladder(SiteBuilder):
     def _hub_site(self, parameters: Parameters, covectors: Tensor) -> Tensor:
         """The links as one matrix, from the hub's means where each pass ends to those where each begins."""
         first, *between, last = self._links
-        kept = [means.like(covectors) for means in self._kept]
+        kept = [means.tensor_like(covectors) for means in self._kept]
         site = first.means_from_zero(parameters)[:, 0, kept[0][:, None, :]]
         for maps, (before, after) in zip(between, itertools.pairwise(kept), strict=True):
             site = _kronecker(site, maps.on_paulis(parameters)[:, 0, after[:, None, :], before[:, :, None]])

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pl_negsym.engines import chains
-from pl_negsym.engines.constants import indices
+from pl_negsym.engines import matrix_products
+from pl_negsym.engines.cached_arrays import indices
 from pl_negsym.engines.limits import require_memory, require_samples
 from pl_negsym.engines.matrices import Selection, grouped
 from pl_negsym.engines.mps.observables import span, spelled_out
@@ -26,7 +26,7 @@ def environments(traced: Tensor, edge: Tensor) -> Tensor:
 
     The mean is linear in each site. So with one site replaced, it is the sum of the new one's entries times these.
     """
-    return chains.prefixes(edge, traced).mT @ chains.suffixes(edge.T, traced).mT
+    return matrix_products.prefixes(edge, traced).mT @ matrix_products.suffixes(edge.T, traced).mT
 
 
 class WordMeans:
@@ -45,12 +45,12 @@ class WordMeans:
     def __call__(self, sites: Tensor, edge: Tensor) -> Tensor:
         n_bytes = _COPIES * self.spanned * sites[:, 0, 0].nbytes
         require_memory(n_bytes, "The means of so many long words under noise", "Ask for fewer, or use samples.")
-        lefts = chains.prefixes(edge, sites[:, :, 0])
-        rights = chains.suffixes(edge.T, sites[:, :, 0])
+        lefts = matrix_products.prefixes(edge, sites[:, :, 0])
+        rights = matrix_products.suffixes(edge.T, sites[:, :, 0])
         means = []
         for spans, letters in self._groups:
-            places = spans.like(sites)
-            inside = chains.product(sites[:, places, letters.like(sites)])
+            places = spans.tensor_like(sites)
+            inside = matrix_products.product(sites[:, places, letters.tensor_like(sites)])
             means.append((lefts[:, places[0]] @ inside * rights[:, places[-1]].mT).sum((2, 3, 4)))
         return self._in_order(torch.cat(means, 1))
 

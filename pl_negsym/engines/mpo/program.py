@@ -12,8 +12,8 @@ from torch import Tensor
 
 from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.quantities import Distribution, Quantity, Samples, Word
-from pl_negsym.engines import chains
-from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.engines import matrix_products
+from pl_negsym.engines.cached_arrays import Constant, indices
 from pl_negsym.engines.matrices import OrderedProducts
 from pl_negsym.engines.mpo import measuring
 from pl_negsym.engines.mpo.ladder import Ladder
@@ -63,7 +63,7 @@ class _OneWord:
         self.covectors = _covectors([letters.get(wire, "I") for wire in wires])
 
     def __call__(self, sites: Tensor, edge: Tensor) -> Tensor:
-        return measuring.closed(chains.product(sites), edge)
+        return measuring.closed(matrix_products.product(sites), edge)
 
 
 class _Words:
@@ -212,7 +212,7 @@ class MpoProgram(Program[Parameters]):
         return parameters
 
     def _sites(self, parameters: Parameters, index: int) -> Tensor:
-        return self._builder.sites(parameters, self._plans[index].covectors.like(parameters.shared))
+        return self._builder.sites(parameters, self._plans[index].covectors.tensor_like(parameters.shared))
 
     def _slots_of_sites(self, batched: bool) -> list[list[int]]:
         """The slots of the batched angles that each site depends on, or those of the shared ones."""
@@ -233,13 +233,13 @@ class MpoProgram(Program[Parameters]):
 
     def means(self, state: Parameters, index: int) -> Tensor:
         plan = self._plans[index]
-        edge = self._edge.like(state.shared)
+        edge = self._edge.tensor_like(state.shared)
         if isinstance(plan, _OneWord) and state.rows > 2 and self._input_of_site and are_bits(state.batched):
             # Then a site has only two forms, for the input 0 and for 1. Past two rows, sharing those saves work.
             zeros = torch.zeros_like(state.batched[:1])
             forms = self._sites(state._replace(batched=torch.cat([zeros, 1 + zeros])), index)
-            bits = state.batched.long().index_select(1, self._input_of_site.like(edge))
-            return measuring.closed(chains.product_of_choices(forms, bits), edge)
+            bits = state.batched.long().index_select(1, self._input_of_site.tensor_like(edge))
+            return measuring.closed(matrix_products.product_of_choices(forms, bits), edge)
         return plan(self._sites(state, index), edge)
 
     def answer(self, state: Parameters, index: int, parameters: Parameters) -> Tensor:
@@ -252,8 +252,8 @@ class MpoProgram(Program[Parameters]):
         if isinstance(quantity, Distribution):
             return sites.squeeze(3).transpose(2, 3)
         sites = sites.expand(parameters.rows, *sites.shape[1:])
-        bits = measuring.sample(sites, self._edge.like(sites), quantity.shots)
-        return bits.index_select(-1, plan.site_of_place.like(sites))
+        bits = measuring.sample(sites, self._edge.tensor_like(sites), quantity.shots)
+        return bits.index_select(-1, plan.site_of_place.tensor_like(sites))
 
     def with_each_moved(self, parameters: Parameters, batched: bool, step: float) -> Tensor:
         """One angle of every site moves at once, and each site then meets the others as they were."""
@@ -261,15 +261,15 @@ class MpoProgram(Program[Parameters]):
         used = list(itertools.chain(*slots_of_sites))
         if len(set(used)) < len(used):  # then some angle is in two sites
             return super().with_each_moved(parameters, batched, step)
-        edge = self._edge.like(parameters.shared)
+        edge = self._edge.tensor_like(parameters.shared)
         sites = self._sites(parameters, 0)[:, :, 0]
         environments = measuring.environments(sites, edge)
         angles = parameters.batched if batched else parameters.shared
-        unmoved = measuring.closed(chains.product(sites), edge).expand(parameters.rows)
+        unmoved = measuring.closed(matrix_products.product(sites), edge).expand(parameters.rows)
         means = unmoved[:, None].repeat(1, angles.shape[-1])  # which stays for the angles outside the light cone
         for turn in range(max(map(len, slots_of_sites))):
             moving_sites = [site for site, slots in enumerate(slots_of_sites) if turn < len(slots)]
             moving_slots = [slots_of_sites[site][turn] for site in moving_sites]
-            moved = self._sites(parameters.moved(batched, moving_slots, step), 0)[:, :, 0]
+            moved = self._sites(parameters.shifted(batched, moving_slots, step), 0)[:, :, 0]
             means[:, moving_slots] = (environments * moved).sum((2, 3, 4))[:, moving_sites]
         return means

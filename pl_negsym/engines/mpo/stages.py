@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from pl_negsym.circuit import Gate, Parameters, reuse
 from pl_negsym.circuit.blocks import Block
-from pl_negsym.engines.constants import indices
+from pl_negsym.engines.cached_arrays import indices
 from pl_negsym.engines.matrices import Selection, grouped, joined
 from pl_negsym.engines.mpo.sites import MAX_BOND, SiteBuilder
 from pl_negsym.engines.program import Unsupported, require_one_or_two_wires
@@ -147,6 +147,6 @@ class Stages(SiteBuilder):
                 else:
                     maps = _apply(applied, places, maps)
             finished_first = maps.movedim(3 + shape.finished, 2).flatten(3)
-            sites = (covectors[numbers.like(covectors)] @ finished_first).unflatten(3, (1, side, -1))
+            sites = (covectors[numbers.tensor_like(covectors)] @ finished_first).unflatten(3, (1, side, -1))
             built.append(functional.pad(sites, (0, self.bond - sites.shape[-1], 0, self.bond - side)))
         return self._in_order(joined(built))

@@ -13,7 +13,8 @@ import math
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.limits import by_rows, can_branch, require_memory, require_samples
+from pl_negsym.engines.limits import by_rows, require_memory, require_samples
+from pl_negsym.engines.shortcuts import can_branch
 from pl_negsym.engines.tables import require_table, squared, to_bits
 from pl_negsym.randomness import current_generator
 

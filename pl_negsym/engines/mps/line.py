@@ -18,7 +18,7 @@ from pl_negsym.circuit import Gate, Parameters
 from pl_negsym.circuit.blocks import Block, fuse
 from pl_negsym.circuit.gates import LETTERS
 from pl_negsym.circuit.structure import is_noise
-from pl_negsym.engines.constants import Constant
+from pl_negsym.engines.cached_arrays import Constant
 from pl_negsym.engines.matrices import Matrices, Selection, conditional, grouped, joined
 from pl_negsym.engines.program import Unsupported, require_one_or_two_wires
 
@@ -105,7 +105,7 @@ class _Split(NamedTuple):
         else:
             constant = _MATRIX_UNITS
             on_target = matrices.reshape(*matrices.shape[:2], 2, 2, 2, 2).transpose(3, 4).flatten(2, 3)
-        on_control = constant.like(matrices).expand(-1, matrices.shape[1], -1, -1, -1)
+        on_control = constant.tensor_like(matrices).expand(-1, matrices.shape[1], -1, -1, -1)
         if self.control == 0:
             return [on_control, on_target]
         return [on_target, on_control]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pl_negsym.engines import chains
+from pl_negsym.engines import matrix_products
 from pl_negsym.engines.limits import require_memory, require_samples
 from pl_negsym.engines.mps.observables import carry
 from pl_negsym.randomness import current_generator
@@ -38,7 +38,7 @@ def left_environments(sites: Tensor) -> Tensor:
     if bond <= _SCAN_MAX_BOND and n >= _SCAN_MIN_SITES:
         # A site's transfer matrix does to a flattened environment what `carry` does.
         transfers = (sites.conj()[:, :, :, None, :, :, None] * sites[:, :, None, :, :, None, :]).sum(4)
-        lefts = chains.prefixes(_boundary(sites).view(1, -1), transfers.reshape(states, n, bond**2, bond**2))
+        lefts = matrix_products.prefixes(_boundary(sites).view(1, -1), transfers.reshape(states, n, bond**2, bond**2))
         return lefts.unflatten(-1, (bond, bond)).squeeze(2)
     environments = [_boundary(sites, states)]
     for site in sites.unbind(1)[:-1]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.circuit.gates import LETTERS
-from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.engines.cached_arrays import Constant, indices
 from pl_negsym.engines.matrices import Selection, grouped
 from pl_negsym.engines.superoperators import PAULIS
 
@@ -80,8 +80,8 @@ class WordMeans:
         sites = environments.sites
         means = []
         for spans, places, matrices in self._groups:
-            bras = sites[:, places.like(sites)]
-            kets = matrices.like(sites).to(sites)[:, :, None] @ bras
+            bras = sites[:, places.tensor_like(sites)]
+            kets = matrices.tensor_like(sites).to(sites)[:, :, None] @ bras
             environment = torch.stack([environments.lefts[spanned[0]] for spanned in spans], 1)
             for ket, bra in zip(kets.unbind(2), bras.unbind(2), strict=True):
                 environment = carry(environment, ket, bra)
@@ -142,9 +142,9 @@ class SumOfWords:
 
     def mean_square(self, sites: Tensor, coefficients: Tensor) -> Tensor:
         """<H^2> (rows,), where H has these coefficients (words,)."""
-        weights = coefficients.new_zeros(self._shape).flatten().index_fill(0, self._ones.like(sites), 1)
-        weights = weights.index_add(0, self._endings.like(sites), coefficients).view(self._shape)
-        paulis = self._paulis.like(sites)
+        weights = coefficients.new_zeros(self._shape).flatten().index_fill(0, self._ones.tensor_like(sites), 1)
+        weights = weights.index_add(0, self._endings.tensor_like(sites), coefficients).view(self._shape)
+        paulis = self._paulis.tensor_like(sites)
         # Rows z and sites n; the operator's bonds a and b, and the state's l and r; the new and the old bit, t and s.
         operator = torch.einsum("nabp,pts->nabts", weights.to(paulis), paulis)
         applied = torch.einsum("nabts,znlsr->znaltbr", operator, sites).flatten(5).flatten(2, 3)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.engines.cached_arrays import Constant, indices
 from pl_negsym.engines.mps.observables import Environments, WordMeans, carry
 
 ZWord = tuple[int, ...]  # its sites, in rising order
@@ -50,10 +50,10 @@ class _PrefixSweep:
         for number, (site, step) in enumerate(zip(sites.unbind(1), self._steps, strict=True)):
             parents, signs, n_kept = step
             bra = site[:, None]
-            lefts = carry(lefts.index_select(1, parents.like(sites)), bra * signs.like(sites), bra)
+            lefts = carry(lefts.index_select(1, parents.tensor_like(sites)), bra * signs.tensor_like(sites), bra)
             closed = lefts[:, n_kept:] * environments.right_of(number)[:, None]
             means.append(closed.sum((-2, -1)).real)
-        return torch.cat(means, 1).index_select(1, self._wanted.like(sites))
+        return torch.cat(means, 1).index_select(1, self._wanted.tensor_like(sites))
 
 
 @functools.lru_cache(maxsize=16)

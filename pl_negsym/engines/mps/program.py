@@ -9,7 +9,7 @@ from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.gates import LETTERS
 from pl_negsym.circuit.quantities import Distribution, MeanSquare, Probabilities, Quantity, Samples, Word
 from pl_negsym.circuit.templates import StaircaseTemplate
-from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.engines.cached_arrays import Constant, indices
 from pl_negsym.engines.mps import bits, observables
 from pl_negsym.engines.mps.line import Line
 from pl_negsym.engines.mps.observables import Environments, SumOfWords, WordMeans, span
@@ -182,7 +182,7 @@ class MpsProgram(Program[_State]):
         assert isinstance(wanted, Operators)
         measured = [self._site_of[wire] for wire in wanted.wires]
         if isinstance(plan, Constant):
-            means = observables.operator_means(state.environments, measured, plan.like(state.sites))
+            means = observables.operator_means(state.environments, measured, plan.tensor_like(state.sites))
         else:
             means = bits.probs(state.sites).view(-1, *[2] * len(self._site_of))
             other_axes = [1 + site for site in self._site_of.values() if site not in measured]
@@ -204,5 +204,5 @@ class MpsProgram(Program[_State]):
         if isinstance(quantity, Samples) and isinstance(plan, Constant):
             sites = state.sites if self.line.is_canonical else observables.right_canonical(state.sites)
             drawn = bits.sample(sites.expand(parameters.rows, -1, -1, -1, -1), quantity.shots)
-            return drawn.bool().index_select(-1, plan.like(sites))
+            return drawn.bool().index_select(-1, plan.tensor_like(sites))
         return super().answer(state, index, parameters)

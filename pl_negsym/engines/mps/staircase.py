@@ -22,7 +22,7 @@ from torch import Tensor
 from pl_negsym.circuit import Parameters
 from pl_negsym.circuit.gates import LETTERS
 from pl_negsym.circuit.templates import ROTATIONS, StaircaseTemplate
-from pl_negsym.engines.constants import Constant
+from pl_negsym.engines.cached_arrays import Constant
 
 # Roughly, the torch calls that the sites take.
 _SETUP_CALLS = 20
@@ -97,7 +97,7 @@ class Staircase:
         """Each wire's rotations multiplied out: (rows, layers, n, rotations) -> (out, in, rows, layers, n)."""
         product = None
         for parts, half_angle in zip(self._parts, (angles / 2).unbind(-1), strict=True):
-            identity, generator = parts.like(angles)[..., None, None, None]
+            identity, generator = parts.tensor_like(angles)[..., None, None, None]
             gate = half_angle.cos() * identity + half_angle.sin() * generator
             if product is not None:
                 gate = (gate[:, :, None] * product).sum(1)  # the matrix product over the first two axes

@@ -114,7 +114,7 @@ class NetworkProgram(Program[dict[int, Tensor]]):
         for nodes, tensor in zip(given_nodes, starts + matrices, strict=True):
             values.update(dict.fromkeys(nodes, tensor.flatten(1)))
         for letters, nodes in graph.letters.items():
-            values.update(dict.fromkeys(nodes, pauli_covectors(letters).like(parameters.shared).view(1, -1)))
+            values.update(dict.fromkeys(nodes, pauli_covectors(letters).tensor_like(parameters.shared).view(1, -1)))
         graph.evaluate(self._plan.calls, values, parameters.rows)
         return values
 

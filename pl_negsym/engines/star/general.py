@@ -11,7 +11,7 @@ from torch import Tensor
 from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.blocks import Block
 from pl_negsym.circuit.quantities import Quantity, Samples, Word
-from pl_negsym.engines.constants import Constant, indices
+from pl_negsym.engines.cached_arrays import Constant, indices
 from pl_negsym.engines.limits import by_rows
 from pl_negsym.engines.matrices import conditional
 from pl_negsym.engines.program import CALL_SECONDS, MOST_COUNTED_WIRES, Estimate, Operators, Program, Workload
@@ -215,11 +215,15 @@ class StarProgram(Program[_Factors]):
 
     def _hub_factors(self, parameters: Parameters) -> Tensor:
         shared = parameters.shared
-        stages = self._into_basis.like(shared) @ self._hub_maps.on_entries(parameters) @ self._out_of_basis.like(shared)
+        stages = (
+            self._into_basis.tensor_like(shared)
+            @ self._hub_maps.on_entries(parameters)
+            @ self._out_of_basis.tensor_like(shared)
+        )
         opening, *after_layers = stages[None].unbind(2)
         maps = paths.hub_maps(after_layers, self._pairs, hermitian=True)
         state = opening[..., 0]  # what the opening makes of |0><0|
-        return paths.factors(self._hub_covectors.like(shared), maps, state)
+        return paths.factors(self._hub_covectors.tensor_like(shared), maps, state)
 
     def prepare(self, parameters: Parameters) -> _Factors:
         hub = self._hub_factors(parameters)
@@ -228,12 +232,12 @@ class StarProgram(Program[_Factors]):
         states = self._openings.entries_from_zero(parameters).transpose(0, 1)
         layers = zip(self._layers, self._bases, self._pairs, strict=True)
         maps = [self._layer_maps(layer, basis, pairs, parameters) for layer, basis, pairs in layers]
-        return _Factors(hub, paths.factors(self._leaf_covectors.like(parameters.shared), maps, states))
+        return _Factors(hub, paths.factors(self._leaf_covectors.tensor_like(parameters.shared), maps, states))
 
     def _word_means(self, factors: _Factors, words: _Words) -> Tensor:
         """The means (rows or 1, words)."""
         hub, leaves = factors
-        on_hub = hub[0].index_select(1, words.hub_letter.like(hub))
+        on_hub = hub[0].index_select(1, words.hub_letter.tensor_like(hub))
         if not len(leaves):
             return on_hub.sum(-1).real
 
@@ -242,8 +246,8 @@ class StarProgram(Program[_Factors]):
         if words.n_without_leaf:
             parts.append(product(traces).expand(words.n_without_leaf, -1, -1))
         if words.single_leaf.array.size:
-            leaf = words.single_leaf.like(hub)
-            letter = words.single_letter.like(hub)
+            leaf = words.single_leaf.tensor_like(hub)
+            letter = words.single_letter.tensor_like(hub)
             parts.append(leave_one_out(traces)[leaf] * leaves[leaf, :, letter])
         if words.several:
             every_leaf = torch.arange(len(leaves), device=hub.device)[:, None]
@@ -255,7 +259,7 @@ class StarProgram(Program[_Factors]):
             parts.append(by_rows(over_all_leaves, columns, 2 * leaves.nbytes))
         on_leaves = parts[0]
         if len(parts) > 1:
-            on_leaves = torch.cat(parts).index_select(0, words.in_order.like(hub))
+            on_leaves = torch.cat(parts).index_select(0, words.in_order.tensor_like(hub))
         return (on_hub * on_leaves.transpose(0, 1)).sum(-1).real
 
     def _outcomes(self, factors: _Factors, operators: Operators) -> Tensor:

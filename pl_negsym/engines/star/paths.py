@@ -33,7 +33,7 @@ def gate_map(kinds: Sequence[gates.PauliGate]) -> Tensor:
 
 
 # Each takes the eigenvectors of its Pauli to |0> and |1>, so that the entries of the hub's state are its branch pairs.
-TURN_MAPS = {basis: gate_map(gates.TURNS[basis]) for basis in "XYZ"}
+TURN_MAPS = {basis: gate_map(gates.BASIS_CHANGES[basis]) for basis in "XYZ"}
 
 
 def noise_map(channels: Sequence[gates.Channel]) -> Tensor:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pl_negsym.circuit.gates import ROUNDING, Channel
-from pl_negsym.engines.constants import for_reuse
+from pl_negsym.engines.cached_arrays import for_reuse
 from pl_negsym.engines.star import fixed_gates, paths
 from pl_negsym.engines.star.paths import COVECTORS, PAULIS
 

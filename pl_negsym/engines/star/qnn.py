@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.limits import by_rows, has_tangent, is_constant
+from pl_negsym.engines.limits import by_rows
+from pl_negsym.engines.shortcuts import has_tangent, is_constant
 from pl_negsym.engines.star import series
 from pl_negsym.engines.star.cosines import NEAR_ZERO, cosine_network, spins_of
 from pl_negsym.engines.star.plan import Architecture, Plan, angles_by_layer, angles_of_one_layer, plan_for

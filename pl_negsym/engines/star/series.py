@@ -14,7 +14,8 @@ import math
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.limits import by_rows, can_branch
+from pl_negsym.engines.limits import by_rows
+from pl_negsym.engines.shortcuts import can_branch
 
 # Rough bounds, outside which multiplying the factors is the faster way.
 _MAX_ORDER = 48

@@ -91,4 +91,4 @@ class DensityProgram(Program[Tensor]):
         assert isinstance(wanted, Operators)
         # The entry for I on all the other wires traces them out.
         reduced = reader.apply(state).view(len(state), 4 ** len(wanted.wires), -1)[..., 0]
-        return on_each_wire(pauli_covectors(wanted.letters).like(state), reduced, len(wanted.wires))
+        return on_each_wire(pauli_covectors(wanted.letters).tensor_like(state), reduced, len(wanted.wires))

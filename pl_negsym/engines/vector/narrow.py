@@ -19,10 +19,10 @@ from torch import Tensor
 from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.quantities import Distribution, Quantity
 from pl_negsym.circuit.templates import StaircaseTemplate
-from pl_negsym.engines.constants import Constant
-from pl_negsym.engines.limits import can_branch, has_tangent
+from pl_negsym.engines.cached_arrays import Constant
 from pl_negsym.engines.program import CALL_SECONDS, Estimate, Program, Workload
 from pl_negsym.engines.recompute import by_autograd, needs_autograd
+from pl_negsym.engines.shortcuts import can_branch, has_tangent
 from pl_negsym.engines.vector.memory import keep_freed_memory
 
 _MAX_WIRES = 6  # the matrix products cost 4**n, and from 7 wires a matrix product state is cheaper
@@ -119,7 +119,7 @@ class NarrowProgram(Program[Tensor]):
         """
         state = None
         for layer, after in zip(angles.unbind(1), self._after_layers, strict=True):
-            phases = self._frequencies.like(angles) @ layer.T
+            phases = self._frequencies.tensor_like(angles) @ layer.T
             cos = phases.cos()
             sin = phases.sin()
             if state is None:  # the points start on the x axis, and their radius is left to the matrix product
@@ -128,7 +128,7 @@ class NarrowProgram(Program[Tensor]):
             else:
                 x, y = _turned(state, cos, sin)
                 radius = 1
-            from_x, from_y = after.like(angles).chunk(2, 1)
+            from_x, from_y = after.tensor_like(angles).chunk(2, 1)
             state = torch.addmm(from_x @ x, from_y, y, beta=radius, alpha=radius)
             if turns is not None:
                 turns += [cos, sin, x, y]
@@ -138,10 +138,10 @@ class NarrowProgram(Program[Tensor]):
     def angle_gradient(self, d_state: Tensor, turns: Sequence[Tensor]) -> Tensor:
         """The angles' gradient (rows, layers, n), from that of the amplitudes (2**n, rows)."""
         d_angles = d_state.new_empty(self._layers, d_state.shape[1], self.state_wires)
-        frequencies = self._frequencies.like(d_state)
+        frequencies = self._frequencies.tensor_like(d_state)
         for layer in reversed(range(self._layers)):
             cos, sin, x, y = turns[4 * layer : 4 * layer + 4]
-            d_x, d_y = (self._after_layers[layer].like(d_state).T @ d_state).chunk(2)
+            d_x, d_y = (self._after_layers[layer].tensor_like(d_state).T @ d_state).chunk(2)
             d_phases = (d_y * x).addcmul_(d_x, y, value=-1)
             if layer == 0:
                 torch.mm(d_phases.T, frequencies * self._first_x, out=d_angles[layer])

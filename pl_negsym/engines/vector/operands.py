@@ -15,7 +15,7 @@ from torch import Tensor
 from pl_negsym.circuit import Gate, Parameters
 from pl_negsym.circuit.blocks import Block
 from pl_negsym.circuit.gates import PauliGate
-from pl_negsym.engines.constants import Constant, for_reuse, indices
+from pl_negsym.engines.cached_arrays import Constant, for_reuse, indices
 from pl_negsym.engines.matrices import Matrices, kronecker
 
 _ALWAYS_KEPT_WIRES = 14  # a permutation of more takes over 256 KiB, so only the latest few are kept
@@ -70,7 +70,7 @@ class ProductWeights:
 
     def weigh(self, entries: Tensor) -> Tensor:
         """Each vector's product (rows, count) with entries (rows, ...)."""
-        first, second = (half.like(entries) for half in self._halves)
+        first, second = (half.tensor_like(entries) for half in self._halves)
         weighed = entries.reshape(-1, len(second)).mm(second)
         if not self._cut:
             return weighed
@@ -78,7 +78,7 @@ class ProductWeights:
 
     def combine(self, coefficients: Tensor) -> Tensor:
         """The vectors' sum (rows, entries) with coefficients (rows, count)."""
-        first, second = (half.like(coefficients) for half in self._halves)
+        first, second = (half.tensor_like(coefficients) for half in self._halves)
         if not self._cut:
             return coefficients.mm(second.T)
         return ((coefficients[:, None] * first) @ second.T).flatten(1)
@@ -135,12 +135,12 @@ class Phases:
         """(rows or 1, 1, amplitudes)."""
         shared = parameters.shared
         rows = parameters.rows if self.batched else 1
-        coefficients = self._fixed.like(shared).expand(rows, -1)
+        coefficients = self._fixed.tensor_like(shared).expand(rows, -1)
         for batched, slots, places, weights in self._terms:
             all_angles = parameters.batched if batched else shared[None]
-            angles = all_angles.index_select(1, slots.like(shared))
-            weighted = (angles * weights.like(shared)).expand(rows, -1)
-            coefficients = coefficients.index_add(1, places.like(shared), weighted)
+            angles = all_angles.index_select(1, slots.tensor_like(shared))
+            weighted = (angles * weights.tensor_like(shared)).expand(rows, -1)
+            coefficients = coefficients.index_add(1, places.tensor_like(shared), weighted)
         phases = self._signs.combine(coefficients)
         diagonal = phases.cos()
         if not self._is_real:

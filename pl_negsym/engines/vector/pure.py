@@ -11,7 +11,7 @@ from pl_negsym.circuit import Circuit, Parameters
 from pl_negsym.circuit.blocks import Block, fuse
 from pl_negsym.circuit.gates import LETTERS, MatrixGate
 from pl_negsym.circuit.quantities import Density, Quantity, State, Word, shared_settings
-from pl_negsym.circuit.structure import turns_to_z
+from pl_negsym.circuit.structure import basis_change_gates
 from pl_negsym.engines.matrices import Matrices, Selection, joined, kronecker
 from pl_negsym.engines.program import CALL_SECONDS, Estimate, Operators, Program, Unsupported, Workload
 from pl_negsym.engines.tables import squared
@@ -85,7 +85,7 @@ class _WordMeans:
         self._weights = []
         for setting, group in zip(settings, groups, strict=True):
             to_turn = {wire: basis for wire, basis in setting.items() if basis != "Z"}
-            blocks = [Block((wire,), tuple(turns_to_z({wire: basis}))) for wire, basis in to_turn.items()]
+            blocks = [Block((wire,), tuple(basis_change_gates({wire: basis}))) for wire, basis in to_turn.items()]
             turn = StepSequence(blocks, order, PACKED_WIRES, is_real)
             covered = [dict(words[number]) for number in group]
             factors = []

@@ -14,7 +14,7 @@ import numpy as np
 from pl_negsym.circuit import Gate
 from pl_negsym.circuit.blocks import Block
 from pl_negsym.circuit.gates import PauliGate, pauli_gate
-from pl_negsym.circuit.structure import inverse, turns_to_z
+from pl_negsym.circuit.structure import basis_change_gates, inverse
 
 PACKED_WIRES = 4  # in one matrix. Each more doubles the arithmetic of a pass, which by here outweighs its traffic
 _LEAST_RUN = 3  # gates on several wires; fewer fit in one matrix
@@ -46,7 +46,7 @@ def with_diagonal_runs(gates: Iterable[Gate]) -> Iterator[Gate]:
         is_long = len(run) > _LEAST_RUN or any(len(gate.wires) > PACKED_WIRES for gate in run)
         finished = run.copy()
         if is_long:
-            turns = turns_to_z(bases)
+            turns = basis_change_gates(bases)
             finished = [*turns, *map(_as_diagonal, run), *inverse(turns)]
         run.clear()
         bases.clear()

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pl_negsym.engines.limits import can_branch, has_tangent
 from pl_negsym.engines.recompute import by_autograd, needs_autograd
+from pl_negsym.engines.shortcuts import can_branch, has_tangent
 from pl_negsym.engines.vector.memory import Buffers
 from pl_negsym.engines.vector.steps import Step
 

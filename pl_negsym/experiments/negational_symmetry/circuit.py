@@ -9,7 +9,7 @@ from pennylane.tape import QuantumScript
 from pl_negsym.experiments.runner.context import Context
 from pl_negsym.experiments.runner.result import FIGURE_PIXELS, Result
 from pl_negsym.nn.qnn import QNN
-from pl_negsym.plugin.backend import expand_templates
+from pl_negsym.plugin.transforms import expand_templates
 
 _BITS = 3
 _WIRE_LABELS = {0: "readout", 1: "x[0]", 2: "x[1]", 3: "x[2]"}

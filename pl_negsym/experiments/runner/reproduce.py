@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from pennylane.exceptions import DeviceError
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from pl_negsym.engines.limits import SizeError
 from pl_negsym.experiments import EXPERIMENTS

@@ -184,7 +184,7 @@ def train_jointly(learner: Learner[MetaLearner], budget: Budget, beta: float, lr
         posterior = model.energy.distribution()
         cost = model.cost(x, y, 1 / n_tasks)
         estimator = model.energy.estimator_for(posterior, cost)
-        return model.energy.of(posterior, cost, estimator, beta)
+        return model.energy.evaluate(posterior, cost, estimator, beta)
 
     tasks = learner.encoded(training_tasks(budget.steps, budget.seed))
     fit_on_tasks(learner.model, tasks, pooled_free_energy, lr=lr)

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from pl_negsym.circuit import Circuit
 from pl_negsym.circuit.quantities import Density, Expectations, MeanSquare, Quantity, State
-from pl_negsym.circuit.structure import turns_to_z
+from pl_negsym.circuit.structure import basis_change_gates
 from pl_negsym.engines.choose import Job, NoEngine, Options, Route, choose
 from pl_negsym.engines.limits import SizeError
 from pl_negsym.engines.program import Workload
 from pl_negsym.hardware.executable import DoesNotFit
 from pl_negsym.hardware.prediction import predicted_route
 from pl_negsym.plugin import foreign
-from pl_negsym.plugin.reading import Reading
+from pl_negsym.plugin.engine_input import Reading
 from pl_negsym.tensors import accelerator_of
 
 # Wires that are measured in the basis of X or Y, each with that letter. They are rotated to Z after the last gate.
@@ -74,7 +74,7 @@ def with_basis_changes(circuit: Circuit, changes: BasisChanges) -> Circuit:
     """A circuit, followed by the gates that make these changes of basis."""
     if not changes:
         return circuit
-    return Circuit(circuit.n_wires, lambda: [*circuit.gates, *turns_to_z(dict(changes))])
+    return Circuit(circuit.n_wires, lambda: [*circuit.gates, *basis_change_gates(dict(changes))])
 
 
 class Runner:

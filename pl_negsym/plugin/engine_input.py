@@ -12,13 +12,14 @@ from pennylane.typing import TensorLike
 from torch import Tensor
 
 from pl_negsym.circuit import gates
-from pl_negsym.circuit.gates import Kind
-from pl_negsym.engines.limits import can_branch
+from pl_negsym.circuit.gates import GateKind
+from pl_negsym.engines.shortcuts import can_branch
 from pl_negsym.plugin.layout import Layout, layout_for
 from pl_negsym.plugin.reader import CHANNELS, Reader, Step, in_simpler_gates
 from pl_negsym.plugin.templates import read_template
 from pl_negsym.plugin.transforms import holds_product
 from pl_negsym.tensors import stack
+from pl_negsym.torch_private import viewed_tensor
 
 _MOST_MATRIX_WIRES = 6  # a wider op_type is cheaper by its decomposition, if it has one
 _STATE_PREPARATIONS = (qp.StatePrep, qp.AmplitudeEmbedding)
@@ -37,7 +38,7 @@ class _EngineReader(Reader):
         super().__init__()
         self.postselected: dict[Hashable, int] = {}
 
-    def _add_array(self, kind: Kind, op: Operator, array: TensorLike, axes: int) -> None:
+    def _add_array(self, kind: GateKind, op: Operator, array: TensorLike, axes: int) -> None:
         """Append a step whose one parameter is an array, which has so many axes without a batch."""
         if scipy.sparse.issparse(array):
             array = array.toarray().squeeze()
@@ -177,7 +178,8 @@ def _is_same(first: TensorLike, second: TensorLike) -> bool:
         return False
     if not isinstance(first, Tensor):
         return np.array_equal(first, second)
-    are_views = first._base is not None and first._base is second._base and first.requires_grad == second.requires_grad
+    base = viewed_tensor(first)
+    are_views = base is not None and base is viewed_tensor(second) and first.requires_grad == second.requires_grad
     return are_views and can_branch() and first.is_set_to(second)
 
 

@@ -49,7 +49,7 @@ class CountedJobs:
 
     def __init__(self, real: Backend) -> None:
         if real.is_remote:
-            self._rehearsal = Rehearsal(real.opened(seed=0).service)
+            self._rehearsal = Rehearsal(real.open_device(seed=0).service)
             self.backend = real.replace(QiskitDevice(self._rehearsal))
         else:
             self._rehearsal = Rehearsal(Service(None))

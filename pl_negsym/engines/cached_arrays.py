@@ -8,11 +8,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from pl_negsym.torch_private import outside_func_transforms
+
 
 @contextmanager
 def for_reuse() -> Iterator[None]:
     """Make tensors that can be kept between calls: plain ones on the CPU, whichever mode the first caller is in."""
-    with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
+    with outside_func_transforms(), torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
         yield
 
 
@@ -23,7 +25,7 @@ class Constant:
         self.array = np.ascontiguousarray(values)
         self._tensors: dict[tuple[torch.dtype, torch.device], Tensor] = {}
 
-    def like(self, other: Tensor) -> Tensor:
+    def tensor_like(self, other: Tensor) -> Tensor:
         """As a tensor on the device of `other`. Unless it holds indices, it has the precision of `other` too."""
         key = other.dtype, other.device
         if key not in self._tensors:
