@@ -10,8 +10,8 @@ from pl_negsym.bayes.prior import Prior
 from pl_negsym.checks import check_count
 from pl_negsym.distributions import BitDistribution, Cost
 from pl_negsym.distributions.base import USUAL_SAMPLES
+from pl_negsym.distributions.entropy import entropy_of
 from pl_negsym.distributions.gradients import gradient_only, score_mean
-from pl_negsym.distributions.marginals import entropy_of
 from pl_negsym.engines import tables
 
 

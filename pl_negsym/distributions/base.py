@@ -11,9 +11,9 @@ from torch.distributions import Distribution, constraints
 
 from pl_negsym.checks import check_count
 from pl_negsym.distributions.costs import Cost, CostLike, call_cost, check_cost_table
+from pl_negsym.distributions.entropy import Marginals, entropy_of
 from pl_negsym.distributions.gradients import gradient_only, score_mean
 from pl_negsym.distributions.ising import Ising, is_hamiltonian, z_means_of_table
-from pl_negsym.distributions.marginals import Marginals, entropy_of
 from pl_negsym.distributions.strings import all_strings, check_bits, check_known
 from pl_negsym.engines import tables
 from pl_negsym.engines.limits import by_rows, require_memory

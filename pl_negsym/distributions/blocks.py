@@ -14,9 +14,9 @@ from torch.nn import functional
 
 from pl_negsym.distributions.base import BitDistribution
 from pl_negsym.distributions.costs import Cost, SumOverBlocks
+from pl_negsym.distributions.entropy import Marginals
 from pl_negsym.distributions.gradients import first_order_only, gradient_only
 from pl_negsym.distributions.ising import padded
-from pl_negsym.distributions.marginals import Marginals
 from pl_negsym.engines import tables
 from pl_negsym.engines.cached_arrays import Constant, indices
 from pl_negsym.engines.limits import require_memory

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.distributions.base import BitDistribution
-from pl_negsym.distributions.marginals import Marginals
+from pl_negsym.distributions.entropy import Marginals
 from pl_negsym.engines.mps.parities import ZWord
 from pl_negsym.tensors import eager
 

@@ -10,8 +10,8 @@ from torch.distributions import Bernoulli, Distribution, Independent, register_k
 from pl_negsym.distributions.base import EXACT_MAX_BITS, BitDistribution
 from pl_negsym.distributions.blocks import BlockDistribution
 from pl_negsym.distributions.chain import ChainDistribution
+from pl_negsym.distributions.entropy import Marginals, entropy_of
 from pl_negsym.distributions.foreign import as_bit_distribution
-from pl_negsym.distributions.marginals import Marginals, entropy_of
 from pl_negsym.engines import tables
 from pl_negsym.tensors import eager
 
