@@ -98,8 +98,8 @@ class BlockDistribution(BitDistribution):
         first = groups[0]
         self.groups = groups
         self._bits_in_group = [group.batch_shape[-1] * group.n for group in groups]
-        like = torch.empty(0, dtype=first.dtype, device=first.device)
-        super().__init__(first.batch_shape[:-1], sum(self._bits_in_group), like)
+        prototype = torch.empty(0, dtype=first.dtype, device=first.device)
+        super().__init__(first.batch_shape[:-1], sum(self._bits_in_group), prototype)
         self.block = first.n
         self.shots = first.shots
 

@@ -5,7 +5,12 @@ import pennylane as qp
 from pl_negsym.hardware.jobs import Pub, Rehearsal, Service
 from pl_negsym.hardware.usage import Usage
 from pl_negsym.plugin.backend import Backend
+from pl_negsym.plugin.options import DiffMethod
 from pl_negsym.plugin.qiskit_device import QiskitDevice
+
+# null.qubit claims to backpropagate, but its results have no gradient. So "best" counts what a device would need, and
+# "backprop" is counted as the other method that runs each circuit once.
+_STAND_IN_METHODS: dict[DiffMethod, DiffMethod] = {"best": "parameter-shift", "backprop": "adjoint"}
 
 
 class CountedTapes:
@@ -22,7 +27,10 @@ class CountedTapes:
         self._tracker = qp.Tracker(device)
         self._tracker.active = True
         self._sends_one_by_one = real.name == "qiskit.remote"
-        self.backend = real.replace(device, shots=real.shots, noise=None)
+        diff_method = real.diff_method
+        if not real.shots:
+            diff_method = _STAND_IN_METHODS.get(diff_method, diff_method)
+        self.backend = real.replace(device, shots=real.shots, noise=None, diff_method=diff_method)
 
     @property
     def usage(self) -> Usage:

@@ -24,7 +24,8 @@ def _shuffled_bits(counts: dict[str, int]) -> np.ndarray:
 
     `SampleMP.process_counts` would undo the counts too, but it drops the last axis where there is one wire.
     """
-    outcomes = np.array([[int(bit) for bit in outcome] for outcome in counts])
+    digits = np.frombuffer("".join(counts).encode(), np.uint8) - ord("0")
+    outcomes = digits.reshape(len(counts), -1).astype(int)
     grouped = outcomes.repeat([int(count) for count in counts.values()], axis=0)
     order = torch.randperm(len(grouped), generator=current_generator(), device="cpu")
     return grouped[order.numpy()]

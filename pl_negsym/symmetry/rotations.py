@@ -10,8 +10,10 @@ from pennylane.typing import TensorLike
 
 from pl_negsym.circuit.gates import X_POWER, PauliGate, rotation
 from pl_negsym.circuit.templates import Template
+from pl_negsym.plugin.hardware_efficient import HardwareEfficient
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.reader import Reader, Step
+from pl_negsym.plugin.star_circuit import StarCircuit
 from pl_negsym.plugin.templates import LAYERED_TEMPLATES, read_template
 from pl_negsym.symmetry.basis_states import redeem_ticket
 from pl_negsym.symmetry.outputs import LabelledWord, labelled_word, outputs_of
@@ -19,6 +21,8 @@ from pl_negsym.symmetry.session import Unprovable
 
 # Each is a random Pauli gate. That changes only signs of angles and observables, which the proof never uses.
 _PAULI_CHANNELS = (qp.DepolarizingChannel, qp.BitFlip, qp.PhaseFlip, qp.PauliError)
+
+_OUTLINED_TEMPLATES = {*LAYERED_TEMPLATES, StarCircuit, HardwareEfficient}
 
 # Decompositions that are exact on every state, and whose gates do not depend on the values of the angles.
 # State preparations, matrices and most subroutines are neither.
@@ -103,7 +107,7 @@ class _ProofReader(Reader):
             self.strengths.extend(op.data)
             identity = rotation("I" * len(wires)).at(0)
             self.steps.append(Step(identity, wires))  # its wires are no longer untouched
-        elif self._outline and kind in LAYERED_TEMPLATES and (step := read_template(op)):
+        elif self._outline and kind in _OUTLINED_TEMPLATES and (step := read_template(op)):
             self.steps.append(step)
         elif _decomposes_exactly(op):
             self.add_all(op.decomposition())
@@ -116,7 +120,8 @@ def _outline_of_template(step: Step) -> Iterator[Rotation]:
     marker = (step.kind, step.wires)
     yield Rotation(((marker, ""),), 0.0)
     for array in step.values:
-        for angle in array.reshape(-1):
+        angles = array.reshape(-1) if getattr(array, "ndim", 0) else [array]
+        for angle in angles:
             yield Rotation((), angle)
 
 
@@ -145,8 +150,8 @@ def as_rotations(tape: QuantumScript, *, outline: bool = False) -> RotationCircu
 
     Args:
         tape: The circuit. Its parameters may be symbols.
-        outline: Keep PennyLane's layer templates whole, each as a marker and then its angles. That is much faster,
-            but serves only to tell whether two tapes have the same gates.
+        outline: Keep our templates and PennyLane's layers whole, each as a marker and then its angles. That is much
+            faster, but serves only to tell whether two tapes have the same gates.
 
     Examples:
         >>> as_rotations(QuantumScript([qp.IsingXX(0.3, [0, "a"])], [qp.expval(qp.Z(0))])).rotations

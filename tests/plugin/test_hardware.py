@@ -126,3 +126,12 @@ def test_a_born_machine_on_a_device_that_gives_only_counts():
         born.with_backend(None, shots=None).expectation(lambda bits: bits.sum(-1)), born.weights
     )
     torch.testing.assert_close(born.weights.grad, exact[0], atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("backend", [None, "default.qubit"])
+def test_the_cost_of_a_gradient_without_shots(backend):
+    x = torch.rand(3, 4)
+    qnn = QNN(4, backend=backend)
+    assert qnn.cost(x, gradient=True).circuits == 3 * (1 + 2 * 8)
+    assert qnn.cost(x.requires_grad_(), gradient=True).circuits == 3 * (1 + 2 * 12)
+    assert qnn.with_backend(backend, diff_method="backprop").cost(x, gradient=True).circuits == 3

@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from pl_negsym import QNN, Noise, QuantumModule, audit
+from pl_negsym.plugin.star_circuit import StarCircuit
 
 PI = np.pi
 DEVICE = qp.device("default.qubit")
@@ -389,3 +390,26 @@ def test_a_module_makes_floats_of_any_input_so_its_proof_covers_all():
     report = audit(module, 2)
     assert (report.proved, report.negation, report.unsafe_types) == (True, "even", ())
     torch.testing.assert_close(module([True, True]), module([False, False]))
+
+
+@pytest.mark.parametrize(("bias", "negation"), [(None, "even"), (0.3, "none")])
+def test_a_qnode_of_our_own_template_is_proved(bias, negation):
+    @qp.qnode(DEVICE)
+    def circuit(x, w):
+        StarCircuit(x, w, bias, wires=range(4))
+        return qp.expval(qp.Z(0))
+
+    report = audit(circuit, 3, args=(np.zeros((2, 3)),))
+    assert report.proved
+    assert report.negation == negation
+
+
+def test_our_template_is_not_trusted_where_its_angles_change_between_calls():
+    calls = itertools.count()
+
+    @qp.qnode(DEVICE)
+    def circuit(x, w):
+        StarCircuit(x, w + next(calls), wires=range(4))
+        return qp.expval(qp.Z(0))
+
+    assert not audit(circuit, 3, args=(np.zeros((2, 3)),)).proved

@@ -9,13 +9,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pl_negsym.engines import matrix_products
 from pl_negsym.engines.limits import require_memory, require_samples
-from pl_negsym.engines.mps.observables import carry
+from pl_negsym.engines.mps.observables import carry, scanned_lefts, suits_scan
 from pl_negsym.randomness import current_generator
 
-_SCAN_MAX_BOND = 4  # a scan multiplies matrices of side D**2, which pays only while they are small
-_SCAN_MIN_SITES = 16  # fewer sites take fewer steps one by one
 _BEAMS = 32  # a chain forgets its early bits, so a few beginnings are enough
 _COPIES = 8  # of each environment, with its scratch and gradients
 
@@ -34,13 +31,9 @@ def _mirrored(sites: Tensor) -> Tensor:
 
 def left_environments(sites: Tensor) -> Tensor:
     """What lies to the left of each site: (states, n, D, D)."""
-    states, n, bond = sites.shape[:3]
-    if bond <= _SCAN_MAX_BOND and n >= _SCAN_MIN_SITES:
-        # A site's transfer matrix does to a flattened environment what `carry` does.
-        transfers = (sites.conj()[:, :, :, None, :, :, None] * sites[:, :, None, :, :, None, :]).sum(4)
-        lefts = matrix_products.prefixes(_boundary(sites).view(1, -1), transfers.reshape(states, n, bond**2, bond**2))
-        return lefts.unflatten(-1, (bond, bond)).squeeze(2)
-    environments = [_boundary(sites, states)]
+    if suits_scan(sites):
+        return scanned_lefts(sites)
+    environments = [_boundary(sites, len(sites))]
     for site in sites.unbind(1)[:-1]:
         environments.append(carry(environments[-1], site, site))
     return torch.stack(environments, 1)

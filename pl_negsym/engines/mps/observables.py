@@ -11,11 +11,16 @@ import torch
 from torch import Tensor
 
 from pl_negsym.circuit.gates import LETTERS
+from pl_negsym.engines import matrix_products
 from pl_negsym.engines.cached_arrays import Constant, indices
 from pl_negsym.engines.matrices import Selection, grouped
 from pl_negsym.engines.superoperators import PAULIS
 
 SiteWord = Mapping[int, str]  # a letter for each of some sites
+
+_SCAN_MAX_BOND = 4  # a scan multiplies matrices of side D**2, which pays only while they are small
+_SCAN_MIN_SITES = 16  # fewer sites take fewer steps one by one
+_SCAN_MOST_PRODUCTS = 2**14  # for each site, over all rows. Past roughly this, they cost more than a step's calls
 
 
 def carry(environment: Tensor, ket: Tensor, bra: Tensor) -> Tensor:
@@ -24,12 +29,32 @@ def carry(environment: Tensor, ket: Tensor, bra: Tensor) -> Tensor:
     return bra.flatten(-3, -2).mH @ with_ket
 
 
-def _sweep(sites: Sequence[Tensor], any_site: Tensor) -> list[Tensor]:
-    """The left environment of each of `sites`, and that after the last. `any_site` gives the shape."""
-    boundary = torch.zeros_like(any_site[..., 0, :])
+def suits_scan(sites: Tensor) -> bool:
+    """Whether a line (rows, n, D, 2, D) is long and thin enough for `scanned_lefts` to beat a loop of `carry`."""
+    _, n, bond = sites.shape[:3]
+    return bond <= _SCAN_MAX_BOND and n >= _SCAN_MIN_SITES
+
+
+def scanned_lefts(sites: Tensor) -> Tensor:
+    """The left environment of every site, (rows, n, D, D), in log n steps."""
+    rows, n, bond = sites.shape[:3]
+    # A site's transfer matrix does to a flattened environment what `carry` does.
+    transfers = (sites.conj()[:, :, :, None, :, :, None] * sites[:, :, None, :, :, None, :]).sum(4)
+    boundary = torch.eye(1, bond**2, dtype=sites.dtype, device=sites.device)
+    lefts = matrix_products.prefixes(boundary, transfers.reshape(rows, n, bond**2, bond**2))
+    return lefts.unflatten(-1, (bond, bond)).squeeze(2)
+
+
+def _sweep(sites: Tensor) -> list[Tensor]:
+    """The left environment of each of the sites (rows, n, D, 2, D), and that after the last. There may be none."""
+    rows, _, bond = sites.shape[:3]
+    if suits_scan(sites) and rows * bond**6 <= _SCAN_MOST_PRODUCTS:
+        environments = list(scanned_lefts(sites).unbind(1))
+        return [*environments, carry(environments[-1], sites[:, -1], sites[:, -1])]
+    boundary = sites.new_zeros(rows, bond, bond)
     boundary[..., 0, 0] = 1
     environments = [boundary]
-    for site in sites:
+    for site in sites.unbind(1):
         environments.append(carry(environments[-1], site, site))
     return environments
 
@@ -45,8 +70,8 @@ class Environments(NamedTuple):
     def by_sweeps(cls, sites: Tensor, last_start: int, first_end: int) -> "Environments":
         """For observables of which none starts after the site `last_start`, or ends before `first_end`."""
         mirrored = sites[:, first_end + 1 :].flip(1).transpose(-3, -1)
-        lefts = _sweep(sites[:, :last_start].unbind(1), sites[:, 0])
-        rights = _sweep(mirrored.unbind(1), sites[:, 0])
+        lefts = _sweep(sites[:, :last_start])
+        rights = _sweep(mirrored)
         return cls(sites, lefts, rights)
 
     def right_of(self, site: int) -> Tensor:
@@ -148,7 +173,7 @@ class SumOfWords:
         # Rows z and sites n; the operator's bonds a and b, and the state's l and r; the new and the old bit, t and s.
         operator = torch.einsum("nabp,pts->nabts", weights.to(paulis), paulis)
         applied = torch.einsum("nabts,znlsr->znaltbr", operator, sites).flatten(5).flatten(2, 3)
-        overlap = _sweep(applied.unbind(1), applied[:, 0])[-1]
+        overlap = _sweep(applied)[-1]
         finished = self._ALL * sites.shape[-1]  # the place of (_ALL, 0) on the joined bond
         return overlap[:, finished, finished].real
 
