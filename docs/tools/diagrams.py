@@ -1,4 +1,4 @@
-"""Draw the diagrams of docs/theory.md.
+"""Draw the diagrams of docs/theory.md and docs/architecture.md.
 
 python -m docs.tools.diagrams
 """
@@ -6,13 +6,15 @@ python -m docs.tools.diagrams
 import itertools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.text import Text
 
-FIGURES = Path(__file__).resolve().parents[1] / "figures"
+from docs.tools import ROOT
+
+FIGURES = ROOT / "docs" / "figures"
 BLUE = "#c6dbef"
 ORANGE = "#fdd0a2"
 GREY = "#bbbbbb"
@@ -39,9 +41,9 @@ def _label(panel: Axes, place: Point, text: str) -> None:
     panel.text(*place, text, ha="center", va="center", fontsize=10)
 
 
-def _box(panel: Axes, place: Point, text: str, colour: str = BLUE, shape: str = "round") -> None:
+def _box(panel: Axes, place: Point, text: str, colour: str = BLUE, shape: str = "round") -> Text:
     outline = {"boxstyle": f"{shape},pad=0.3", "facecolor": colour}
-    panel.text(*place, text, ha="center", va="center", fontsize=9, bbox=outline)
+    return panel.text(*place, text, ha="center", va="center", fontsize=9, bbox=outline)
 
 
 def _wires(panel: Axes, count: int, length: float) -> None:
@@ -159,8 +161,63 @@ def light_cone() -> Figure:
     return figure
 
 
+def architecture() -> Figure:
+    """The way from what a user calls, at the top, to what computes it. Each box ends with its package."""
+    figure, (panel,) = _canvas([""], 6)
+    boxes = {
+        "bayes": ((-0.15, 0), "BayesianNetwork, MetaLearner\n(bayes)", ORANGE),
+        "estimators": ((1, 0), "QNNClassifier, QNNRegressor\n(estimators)", ORANGE),
+        "fit": ((2, 0), "fit\n(training)", ORANGE),
+        "modules": ((1, 1), "QNN, BornMachine, QuantumModule\n(nn, distributions)", ORANGE),
+        "qnode": ((2.2, 1), "a QNode on negsym.qubit\n(plugin)", ORANGE),
+        "audit": ((3.05, 1), "audit\n(symmetry)", ORANGE),
+        "others": ((0, 2), "other PennyLane devices", "white"),
+        "reader": ((2.2, 2), "the reader of PennyLane's gates\n(plugin)", BLUE),
+        "circuit": ((1, 3), "Circuit and Parameters\n(circuit)", BLUE),
+        "router": ((0.5, 4), "the router\n(engines)", BLUE),
+        "compiler": ((2.1, 4), "the compiler\n(hardware)", BLUE),
+        "engines": ((0.5, 5), "star, mps, mpo, network, vector\n(engines)", BLUE),
+        "device": ((2.1, 5), "a Qiskit backend", "white"),
+    }
+    arrows = [
+        ("bayes", "modules", ""),
+        ("estimators", "modules", ""),
+        ("fit", "modules", ""),
+        ("modules", "others", ""),
+        ("modules", "reader", "your circuit"),
+        ("modules", "circuit", "our templates"),
+        ("qnode", "reader", ""),
+        ("audit", "reader", ""),
+        ("reader", "circuit", ""),
+        ("circuit", "router", ""),
+        ("circuit", "compiler", ""),
+        ("router", "engines", ""),
+        ("compiler", "device", "jobs"),
+        ("compiler", "router", "to predict its noise"),
+    ]
+    drawn = {name: _box(panel, place, text, colour) for name, (place, text, colour) in boxes.items()}
+    for source, target, label in arrows:
+        start = drawn[source].get_position()
+        end = drawn[target].get_position()
+        outlines = {"patchA": drawn[source].get_bbox_patch(), "patchB": drawn[target].get_bbox_patch()}
+        panel.annotate("", end, start, arrowprops={"arrowstyle": "->", **outlines})
+        middle = ((start[0] + end[0]) / 2, (start[1] + end[1]) / 2)
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        panel.text(*middle, label, ha="center", va="center", fontsize=8, style="italic", bbox=backing)
+    panel.set_xlim(-0.7, 3.3)
+    panel.set_ylim(5.4, -0.4)
+    return figure
+
+
 if __name__ == "__main__":
-    for draw in (born_circuit, star_and_chain, matrix_product, qubit_reuse, light_cone):
-        name = f"theory-{draw.__name__.replace('_', '-')}.png"
-        draw().savefig(FIGURES / name, dpi=100, bbox_inches="tight")
-        print(f"Wrote {name}.")
+    diagrams = {
+        "theory-born-circuit": born_circuit,
+        "theory-star-and-chain": star_and_chain,
+        "theory-matrix-product": matrix_product,
+        "theory-qubit-reuse": qubit_reuse,
+        "theory-light-cone": light_cone,
+        "architecture": architecture,
+    }
+    for name, draw in diagrams.items():
+        draw().savefig(FIGURES / f"{name}.png", dpi=100, bbox_inches="tight")
+        print(f"Wrote {name}.png.")
