@@ -45,9 +45,12 @@ _HOMES = {
     "load": "saving",
     "save": "saving",
 }
+_SUBPACKAGES = ("bayes", "data", "distributions", "estimators", "hardware", "symmetry", "training")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,5 +1,7 @@
 """The variational free energy of a distribution over bits."""
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """Meta-learning the starting point of variational inference."""
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Callable
@@ -13,7 +15,8 @@ from pl_negsym.bayes.free_energy import FreeEnergyOptions
 from pl_negsym.bayes.model import BayesianModel
 from pl_negsym.bayes.network import BayesianNetwork
 from pl_negsym.checks import check_count
-from pl_negsym.nn.binary import BinaryNetwork
+from pl_negsym.nn.binary import BinaryNetwork, check_examples
+from pl_negsym.nn.binary_mlp import BinaryMLP
 from pl_negsym.nn.bit_model import Posterior
 from pl_negsym.tensors import as_real_tensor, eager
 from pl_negsym.training.modes import evaluation_mode
@@ -123,6 +126,8 @@ class MetaLearner(BayesianModel):
         self._check_order()
         sizes = torch.linspace(step_size, step_size / steps, steps).to(self.born.weights)
         self.log_step_sizes = nn.Parameter(sizes.log(), requires_grad=learn_step_sizes)
+        # The number of axes of one example. For a module of the user's, only training shows it.
+        self._example_axes = 1 if isinstance(network, BinaryMLP) else None
 
     def _check_order(self) -> None:
         if self.order == 2 and getattr(self.born, "shots", None):
@@ -175,6 +180,7 @@ class MetaLearner(BayesianModel):
         if torch.is_grad_enabled():
             self._check_order()
         adapted_weights = self._inner_loop(x_support, y_support)
+        self._example_axes = x_support.ndim - 2
         q = self.energy.distribution(adapted_weights)
         n_queries = x_query.shape[1]
         cost = self.cost(x_query, y_query, factor=1 / n_queries, has_tasks=True)
@@ -225,6 +231,12 @@ class MetaLearner(BayesianModel):
         x = as_real_tensor(x)
         y = as_real_tensor(y, "y")
         if not batched:
+            check_examples(x, y, has_tasks=False)
+            if x.ndim - 2 == self._example_axes:
+                raise ValueError(
+                    f"x has the shape {tuple(x.shape)}, which is that of {len(x)} tasks, and not of one task's "
+                    "examples. Pass batched=True, or one task as x[0] and y[0]."
+                )
             x = x[None]
             y = y[None]
         with evaluation_mode(self):

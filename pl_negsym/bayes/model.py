@@ -1,5 +1,7 @@
 """What a Bayesian network and a meta-learner share."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, Unpack

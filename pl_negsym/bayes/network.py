@@ -1,5 +1,7 @@
 """A binary network with a distribution over its weights."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext

@@ -1,5 +1,7 @@
 """What every distribution over bit strings can do, and how it does so from its table of probabilities."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import cast
@@ -114,7 +116,7 @@ class BitDistribution(Distribution):
         with drawing_from(self.stream):
             return tables.sample(self._agreeing_probs(bits, known), k)
 
-    def _broadcast_with(self, bits: Tensor) -> tuple["BitDistribution", Tensor, torch.Size]:
+    def _broadcast_with(self, bits: Tensor) -> tuple[BitDistribution, Tensor, torch.Size]:
         """Broadcast this distribution and bits (..., n) against each other, into the layout of `score`.
 
         Returns:

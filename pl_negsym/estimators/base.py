@@ -1,5 +1,7 @@
 """All that the classifier and the regressor share: everything but the loss and the head."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Mapping

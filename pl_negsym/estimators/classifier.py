@@ -1,5 +1,7 @@
 """The scikit-learn classifier: its labels, its class weights and the calibration of its probabilities."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self

@@ -1,5 +1,7 @@
 """The scikit-learn regressor, which trains on standardised targets and predicts them in their own units."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, Self
 

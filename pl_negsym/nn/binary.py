@@ -3,6 +3,8 @@
 In shapes, T counts the tasks, K the weight vectors (strings of bits) and N the examples. [T,] is there only with tasks.
 """
 
+from __future__ import annotations
+
 import copy
 import functools
 import itertools

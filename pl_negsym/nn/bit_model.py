@@ -1,5 +1,7 @@
 """What all trainable distributions over bit strings share, whether a circuit or a Markov chain defines them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -115,7 +117,7 @@ class BitModel(nn.Module):
 
     @eager
     def expectation(
-        self, cost: "Callable[[Tensor], Tensor] | ArrayLike | Operator", samples: int | None = None
+        self, cost: Callable[[Tensor], Tensor] | ArrayLike | Operator, samples: int | None = None
     ) -> Tensor:
         """The mean of a cost over the distribution, with a gradient on any backend; see `BitDistribution.expectation`.
 

@@ -4,6 +4,8 @@ This file holds the circuit, its first weights and its plan of training. `BitMod
 give probabilities, and they all ask `BornMachine.distribution`.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable, Sequence

@@ -4,6 +4,8 @@ A call takes one of two ways. On our own device it goes straight to an engine; s
 if a subclass has changed the circuit, `QNN.circuit` runs in a QNode.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Iterable, Sequence
@@ -315,7 +317,7 @@ class QNN(QuantumModule):
 
     def pruned(
         self, n_inputs: int, data: Data, loss: str | Loss | None = None, *, seed: Seed | None = None, **options: Any
-    ) -> "QNN":
+    ) -> QNN:
         """A new QNN that takes the same rows, and has qubits for only the `n_inputs` columns that matter most.
 
         It has the same symmetry, backend, shots and noise. Columns go in stages, and after each the rest are retrained,
@@ -345,7 +347,7 @@ class QNN(QuantumModule):
         return student.train(self.training)
 
     @torch.no_grad()
-    def _narrowed(self, width: int, x: Tensor) -> "QNN":
+    def _narrowed(self, width: int, x: Tensor) -> QNN:
         """A copy with only the `width` data qubits that matter most on the rows `x`. It is not yet retrained."""
         assert self._router is not None  # only an ideal copy is narrowed
         rows, on_bits = self._checked_rows(x, self.weights)
@@ -356,7 +358,7 @@ class QNN(QuantumModule):
         columns = self.inputs or range(self.in_features)
         return self._ideal_copy([columns[qubit] for qubit in kept], weights)
 
-    def _ideal_copy(self, inputs: Iterable[int] | None, weights: Tensor) -> "QNN":
+    def _ideal_copy(self, inputs: Iterable[int] | None, weights: Tensor) -> QNN:
         """A QNN like this one, with these inputs and a copy of these weights, that runs without shots or noise."""
         settings = QNN.architecture(self)
         settings.update(inputs=inputs, shots=None, noise=None)

@@ -3,6 +3,8 @@
 `QuantumModule` is also the base of `QNN` and `BornMachine`. It gives them their backend, their cost and their export.
 """
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -246,7 +248,7 @@ class QuantumModule(nn.Module):
 
     def with_backend(
         self,
-        backend: "BackendLike | Keep",
+        backend: BackendLike | Keep,
         *,
         shots: int | Keep | None = KEEP,
         diff_method: DiffMethod | Keep = KEEP,

@@ -22,6 +22,7 @@ A tape on other devices:
 
     run_on_device       runs it through `qp.execute`, with the corrections in `derivatives`
     other_devices       how to open, seed and pickle such devices, and the memory that they take
+    merged_rows         joins the tapes of single rows into one batch
     samples             samples from devices that keep only counts
     qiskit_device       a Qiskit backend as a PennyLane device
     dry_run             stand-ins that count circuits and shots, and run nothing

@@ -23,6 +23,7 @@ from pl_negsym.hardware.jobs import Service, is_qiskit_backend
 from pl_negsym.plugin import derivatives, other_devices, run_on_device
 from pl_negsym.plugin.channels import gate_noise, readout_error
 from pl_negsym.plugin.device import NegsymQubit
+from pl_negsym.plugin.merged_rows import Recording, merged
 from pl_negsym.plugin.noise_models import apply_noise_model
 from pl_negsym.plugin.options import (
     KEEP,
@@ -42,7 +43,6 @@ from pl_negsym.plugin.samples import samples_from_counts
 from pl_negsym.plugin.transforms import (
     Transformed,
     expand_templates,
-    has_dynamic_parts,
     name_measured_wires,
     require_wires,
     with_measured_wires,
@@ -56,6 +56,9 @@ if TYPE_CHECKING:
 QuantumFunction = Callable[..., object]
 
 _NO_NOISE = Noise()
+_MERGED_AMPLITUDES = (
+    2**16
+)  # in a batch of joined rows. Past about this, arithmetic outweighs the overhead that they save
 
 
 def _check_arguments(device: object, noise: object, options: Mapping[str, object]) -> None:
@@ -99,6 +102,7 @@ class Backend:
         is_remote: Whether it is a Qiskit backend.
         skips_qnode: Whether the engines may be given a tape that `with_noise` has prepared.
         skips_tape: Whether a module may also skip the tape, and give them its template.
+        merges_rows: Whether circuits that take one row at a time are joined into a batch for this other device.
         engine_options: What our device was told about the choice of an engine.
         stream: Our device's own random numbers, if it was given a seed.
     """
@@ -139,7 +143,9 @@ class Backend:
         self.shifts_plainly = diff_method in PARAMETER_SHIFT and "gradient_kwargs" not in self.options
         samples_plainly = bool(self.shots) and self.shifts_plainly
         self.skips_qnode = self.is_ours and (self.backprop or samples_plainly) and not self.options
-        self.skips_tape = self.skips_qnode and not isinstance(noise, qp.NoiseModel)
+        has_noise_model = isinstance(noise, qp.NoiseModel)  # which may look at each gate and its parameters
+        self.skips_tape = self.skips_qnode and not has_noise_model
+        self.merges_rows = type(opened) is qp.devices.DefaultQubit and self.backprop and not has_noise_model
 
     def _adds_nothing(self, noise: Noise) -> bool:
         """Whether a `Noise` has no error at all, or is the noise that this very device has anyway."""
@@ -356,15 +362,33 @@ class Backend:
     def run_each(
         self, circuit: QuantumFunction, x: Tensor, *args: Tensor, transforms: Sequence[BoundTransform] = ()
     ) -> Tensor:
-        """`run` for each row of `x`, as (rows, values). On our engines the rows still run together."""
+        """`run` for each row of `x`, as (rows, values). On our engines and default.qubit, they still run together."""
         if self._runs_tapes(transforms):
             with unrecorded():
                 tapes = [self._record(circuit, (row, *args)) for row in x]
                 if all(tape is not None for tape in tapes):
                     values = simulate_rows(tapes, self.engine_options, x.dtype)
                     return as_module_output(values, batch=len(x), rows=len(x), reference=x)
+        if self.merges_rows and not transforms:
+            return self._run_merged(circuit, x, args)
         calls = [(row, *args) for row in x]
         return torch.stack(self.run_all(circuit, calls, transforms=transforms))
+
+    def _run_merged(self, circuit: QuantumFunction, x: Tensor, args: Sequence[Tensor]) -> Tensor:
+        """Record the circuit for each row, and run the recordings as one batch if they can be joined."""
+        rows, *weights = map(_on_cpu_in_double, (x, *args))
+        with unrecorded(), derivatives.DoublePrecision():
+            recordings = [Recording.of_call(circuit, (row, *weights)) for row in rows]
+        n_wires = len(self._device_wires or recordings[0].tape.wires)
+        rows_at_once = max(1, _MERGED_AMPLITUDES // 2**n_wires)
+        results = []
+        for start in range(0, len(x), rows_at_once):
+            piece = recordings[start : start + rows_at_once]
+            if batch := merged(piece):
+                results += self.run(batch.replay, x, *args, rows=len(piece)).unbind()
+            else:
+                results += [self.run(recording.replay, x, *args) for recording in piece]
+        return torch.stack(results)
 
     def _runs_tapes(self, transforms: Sequence[BoundTransform]) -> bool:
         """Whether a recorded tape can go straight to the engines, which saves the overhead of a QNode."""
@@ -372,12 +396,10 @@ class Backend:
 
     def _record(self, circuit: QuantumFunction, args: Sequence[Tensor]) -> QuantumScript | None:
         """The tape that our device would run, or `None` if it needs the rewrites that a QNode gets."""
-        with qp.queuing.AnnotatedQueue() as queue:
-            returned = measurements_of(circuit(*args))
-        tape = QuantumScript.from_queue(queue)
-        returns_as_recorded = list(map(id, returned)) == list(map(id, tape.measurements))
-        if has_dynamic_parts(tape.operations) or not returned or not returns_as_recorded:
+        recording = Recording.of_call(circuit, args)
+        if not recording.is_plain:
             return None
+        tape = recording.tape
         require_wires(tape, self._device_wires)
         tape = self.with_noise(with_measured_wires(tape, self._device_wires))
         if self.plain_noise.readout:

@@ -170,7 +170,7 @@ def read(operations: Sequence[Operator], measured: Sequence[Hashable], *, for_de
     return Reading(layout, values, _batch_size(values, batched), postselected)
 
 
-def _is_same(first: TensorLike, second: TensorLike) -> bool:
+def is_same_value(first: TensorLike, second: TensorLike) -> bool:
     """Whether two values are equal, and send their gradients to the same place."""
     if first is second:
         return True
@@ -192,7 +192,7 @@ def as_one_batch(readings: Sequence[Reading]) -> Reading | None:
     values = []
     batched = []
     for in_each_row in zip(*(reading.values for reading in readings), strict=True):
-        is_shared = all(_is_same(in_each_row[0], value) for value in in_each_row[1:])
+        is_shared = all(is_same_value(in_each_row[0], value) for value in in_each_row[1:])
         values.append(in_each_row[0] if is_shared else stack(in_each_row))
         batched.append(not is_shared)
     layout = layout_for(first.layout.structure, tuple(batched), first.layout.measured)

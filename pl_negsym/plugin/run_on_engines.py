@@ -74,7 +74,7 @@ def _measurement_keys(tape: QuantumScript) -> list[tuple[object, ...]] | None:
     return keys
 
 
-def _measure_alike(tapes: Sequence[QuantumScript]) -> bool:
+def measure_alike(tapes: Sequence[QuantumScript]) -> bool:
     keys = _measurement_keys(tapes[0])
     return keys is not None and all(_measurement_keys(tape) == keys for tape in tapes[1:])
 
@@ -94,7 +94,7 @@ def simulate_batch(tape: QuantumScript, options: Options, dtype: torch.dtype) ->
 def simulate_rows(tapes: Sequence[QuantumScript], options: Options, dtype: torch.dtype) -> Tensor:
     """All the measurements (tapes, values). Tapes that differ only in their parameters run as one batch."""
     readings = [_read_for(options, tape) for tape in tapes]
-    batch = as_one_batch(readings) if _measure_alike(tapes) else None
+    batch = as_one_batch(readings) if measure_alike(tapes) else None
     if batch is not None:
         return _measure(batch, tapes[0].measurements, options, dtype).expand(len(tapes), -1)
     rows = []

@@ -1,5 +1,7 @@
 """`audit`: find the circuit in a model and prove what it cannot see, or else sample."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial

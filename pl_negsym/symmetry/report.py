@@ -1,5 +1,7 @@
 """What an audit found."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
@@ -45,7 +47,7 @@ class Evidence(NamedTuple):
     unsafe_types: tuple[str, ...] = ()
 
 
-def _as_array(values: "ArrayLike | sparse.sparray") -> NDArray:
+def _as_array(values: ArrayLike | sparse.sparray) -> NDArray:
     if sparse.issparse(values):
         matrix: sparse.sparray = values
         return matrix.toarray()
@@ -116,7 +118,7 @@ class Report:
         return self._common_group.is_constant
 
     @cached_property
-    def outputs(self) -> list["Report"]:
+    def outputs(self) -> list[Report]:
         """A report for each output, in the order of the flattened result."""
         if self._output is not None:
             return [self]

@@ -1,5 +1,7 @@
 """`fit` and `evaluate`: from the user's arguments to a `Run`, and the loop over its epochs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pl_negsym import BornMachine, MetaLearner, fit, load, save
-from pl_negsym.bayes import BinaryMLP
+from pl_negsym.bayes import BinaryMLP, BinaryNetwork
 from pl_negsym.data.sinusoids import sinusoids
 from pl_negsym.training import mse
 from tests.born_oracles import born_probs, strings
@@ -141,3 +141,16 @@ def test_bad_tasks_are_named():
         learner().adapt(torch.zeros(0, 1), torch.zeros(0, 1))
     with pytest.raises(FloatingPointError, match="NaN in the data"):
         learner().adapt(torch.zeros(2, 1), torch.full((2, 1), torch.nan))
+
+
+def test_many_tasks_are_not_taken_for_one():
+    tasks = sinusoids(4, seed=0)
+    x, y = tasks.x_support, tasks.y_support
+    with pytest.raises(ValueError, match="batched=True"):
+        MetaLearner(BinaryMLP([1, 4, 1])).adapt(x, y)
+    trained = MetaLearner(BinaryNetwork(torch.nn.Linear(1, 1)))
+    fit(trained, tasks, epochs=1, progress=False)
+    with pytest.raises(ValueError, match="batched=True"):
+        trained.adapt(x, y)
+    with pytest.raises(ValueError, match=r"x has shape \(0, 1\)"):
+        trained.adapt(x[0, :0], y[0, :0])
