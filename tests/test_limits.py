@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from pl_negsym import QNN
+from tests.benchmarks.bench_limits import inference_peak
 from tests.benchmarks.harness import peak_bytes
 from tests.capped import LIMITS
 
@@ -32,3 +33,8 @@ def test_inference_memory_does_not_grow_with_the_rows(grey):
     x = torch.rand(12_000, 784) if grey else torch.rand(12_000, 784) > 0.5
     with torch.no_grad():
         assert peak_bytes(lambda: qnn(x)) < 64 * 2**20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from Linux")
+def test_the_process_reuses_the_memory_of_one_piece_for_the_next():
+    assert inference_peak(30_000, bits=False) < 2**29

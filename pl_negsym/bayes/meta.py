@@ -26,6 +26,9 @@ _RMS_FLOOR = 1e-2  # a gradient whose root mean square is below this gives a sho
 _CALIBRATION_TASKS = 128  # the most that `fit` calibrates on
 _ANGLE_RATE = 0.03  # the starting angles serve all tasks, and so move with more care than one posterior's
 _LOG_SIZE_RATE = 0.05  # scales and step sizes may have to change severalfold within a few hundred steps
+# For real weight matrices. At `fit`'s usual 0.01, networks of ReLU units learned worse on two families of curves, and
+# in some runs nothing. Units that saturate do better at the usual rate.
+_UNBOUNDED_UNITS_RATE = 0.003
 
 
 def _task_gradients(loss: Callable[[Tensor], Tensor], weights: Tensor, second_order: bool) -> Tensor:
@@ -191,6 +194,9 @@ class MetaLearner(BayesianModel):
         """The settings that `fit` takes by default."""
         log_sizes = [self.log_step_sizes, *self.network.parameters(recurse=False)]  # the network's: scales and sigma
         rates = {self.born.weights: _ANGLE_RATE} | dict.fromkeys(log_sizes, _LOG_SIZE_RATE)
+        module = self.network.module
+        if not any(isinstance(layer, nn.Tanh | nn.Sigmoid) for layer in module.modules()):
+            rates |= {weight: _UNBOUNDED_UNITS_RATE for weight in module.parameters() if weight.ndim > 1}
         return Plan(
             epochs=1,
             steps=500,

@@ -1,5 +1,6 @@
 """The limits on memory and time, and working through large batches in pieces."""
 
+import itertools
 import math
 import os
 from collections.abc import Callable
@@ -18,6 +19,8 @@ _MIB = 2**20
 _GIB = 2**30
 _CACHE_BYTES = 16 * _MIB  # of scratch, which roughly fits in a processor's last cache
 _LARGE_BYTES = 256 * _MIB  # of scratch: the most in any piece, and the most that is kept for the backward pass
+_SMALLEST_PIECE = 0.75  # as a share of the largest, so that there are not many more pieces
+_SIZES_IN_A_CYCLE = 8  # roughly. Most pieces then follow a larger one, whose freed memory they fit into
 
 # For each unit of time: its name, its seconds, and the seconds from which the next unit reads better.
 _TIME_UNITS = [("ms", 1e-3, 1), ("s", 1, 120), ("minutes", 60, 7200), ("hours", 3600, 1e6)]
@@ -76,6 +79,22 @@ def require_samples(n_samples: int, n_bits: int) -> None:
     require_memory(n_bytes, f"{n_samples:,} samples of {n_bits:,} bits", "Draw fewer at a time.")
 
 
+def _piece_sizes(n_rows: int, most_rows: int) -> list[int]:
+    """Cut a batch into pieces whose sizes fall a little from `most_rows`, again and again.
+
+    Equal sizes would waste memory. glibc pads each aligned request, so the hole that a freed tensor leaves can be too
+    small for the next one of the same size. With equal pieces, 60,000 rows took 5.7 GiB in most runs, and not 0.2.
+    """
+    smallest = math.ceil(_SMALLEST_PIECE * most_rows)
+    step = max(1, (most_rows - smallest) // _SIZES_IN_A_CYCLE)
+    falling_sizes = itertools.cycle(range(most_rows, smallest - 1, -step))
+    sizes = []
+    while n_rows:
+        sizes.append(min(n_rows, next(falling_sizes)))
+        n_rows -= sizes[-1]
+    return sizes
+
+
 def by_rows(function: Callable[[Tensor], Tensor], rows: Tensor, row_bytes: int, *, costly: bool = False) -> Tensor:
     """`function(rows)`, computed in pieces of the first axis that are small enough to stay in the cache.
 
@@ -92,7 +111,7 @@ def by_rows(function: Callable[[Tensor], Tensor], rows: Tensor, row_bytes: int, 
     n_rows = rows.shape[0]
     if n_rows <= piece_rows:
         return function(rows)
-    pieces = rows.split(piece_rows)
+    pieces = rows.split(_piece_sizes(n_rows, piece_rows))
     is_too_much_to_keep = n_rows * row_bytes > _LARGE_BYTES
     if is_too_much_to_keep and torch.is_grad_enabled() and can_branch():
         return torch.cat([checkpoint(function, piece, use_reentrant=False) for piece in pieces])

@@ -154,3 +154,11 @@ def test_many_tasks_are_not_taken_for_one():
         trained.adapt(x, y)
     with pytest.raises(ValueError, match=r"x has shape \(0, 1\)"):
         trained.adapt(x[0, :0], y[0, :0])
+
+
+def test_relu_features_learn_with_the_defaults():
+    torch.manual_seed(3)
+    learner = MetaLearner(BinaryMLP([1, 40, 40, 1], binary=[-1]))
+    fit(learner, sinusoids(1000, seed=0), progress=False)
+    x, y, x_query, y_query = sinusoids(200, seed=1)
+    assert (learner(x, y, x_query) - y_query).square().mean() < 1.2  # without adapting, the best is 3.0

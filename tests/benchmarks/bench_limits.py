@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.benchmarks.harness import Row, Table, show
 from tests.capped import LIMITS
@@ -12,7 +13,7 @@ _INFERENCE = """
 import torch
 from pl_negsym import QNN
 from tests.capped import status
-qnn, x = QNN(784, layers="XX-ZZ-XX-ZZ"), torch.rand(60_000, 784){}
+qnn, x = QNN(784, layers="XX-ZZ-XX-ZZ"), torch.rand({rows}, 784){rounding}
 before = status("VmRSS")
 qnn(x)
 print(status("VmHWM") - before)
@@ -21,14 +22,19 @@ print(status("VmHWM") - before)
 
 def python(*arguments):
     environment = {**os.environ, "OMP_STACKSIZE": "512K"}  # as in test_limits.py
-    return json.loads(
-        subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, check=True).stdout
-    )
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, *arguments], cwd=root, env=environment, capture_output=True, check=True)
+    return json.loads(done.stdout)
+
+
+def inference_peak(rows, *, bits):
+    """The bytes that a fresh process takes from the system for one call, which can be far more than torch holds."""
+    return python("-c", _INFERENCE.format(rows=rows, rounding=".round_()" if bits else ""))
 
 
 def run():
-    for kind, suffix in (("bits", ".round_()"), ("grey values", "")):
-        peak = python("-c", _INFERENCE.format(suffix))
+    for kind in ("bits", "grey values"):
+        peak = inference_peak(60_000, bits=kind == "bits")
         yield Row(f"Memory for inference on 60,000 rows of 784 {kind}, 4 layers", peak, at_most=10**9, unit="bytes")
     lines = []
     for name, (what, _, _) in LIMITS.items():
