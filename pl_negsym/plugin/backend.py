@@ -381,7 +381,7 @@ class Backend:
             recordings = [Recording.of_call(circuit, (row, *weights)) for row in rows]
         n_wires = len(self._device_wires or recordings[0].tape.wires)
         rows_at_once = max(1, _MERGED_AMPLITUDES // 2**n_wires)
-        results = []
+        results: list[Tensor] = []
         for start in range(0, len(x), rows_at_once):
             piece = recordings[start : start + rows_at_once]
             if batch := merged(piece):
