@@ -32,8 +32,7 @@ from pl_negsym.data.sinusoids import sinusoids
 from pl_negsym.plugin.hardware_efficient import HardwareEfficient
 from pl_negsym.plugin.star_circuit import StarCircuit
 from tests.benchmarks import peers
-from tests.benchmarks.harness import Table, show
-from tests.benchmarks.steps import step_seconds
+from tests.benchmarks.harness import Table, seconds, show
 
 SHOTS = 500
 NOISE = Noise(depolarizing=1e-4)
@@ -256,9 +255,15 @@ JOBS = [
 ]
 COMMANDS = [
     ("`--help`", ["--help"], ["reproduce", "--help"]),
-    ("`train`", ["train", "--digits", "1", "7", "--size", "5"], ["train", "--digits", "4", "9", "--size", "27"]),
+    ("`train`", ["train", "--digits", "1", "7", "--size", "4"], ["train", "--layers", "ZZ-XX-ZZ"]),
     ("`reproduce`", ["reproduce", "--only", "symmetry"], ["reproduce", "--quick"]),
 ]
+
+
+def usual_seconds(job):
+    """The median of five calls, so that a pause of the garbage collector does not count. A slow job runs once."""
+    first = seconds(job, 0, 1, warm=False)
+    return first if first > 2.5 else seconds(job, 0.1, 5, warm=False)
 
 
 def run():
@@ -266,11 +271,11 @@ def run():
     for feature, interface, (label, *sizes), job in JOBS:
         line = [feature, interface]
         for size in sizes:
-            line += [label.format(*size), show(step_seconds(job(*size)))]
+            line += [label.format(*size), show(usual_seconds(job(*size)))]
         lines.append(line)
     for feature, *argument_lists in COMMANDS:
         line = [feature, "command"]
         for arguments in argument_lists:
-            line += [f"`{' '.join(arguments)}`", show(step_seconds(command(*arguments)))]
+            line += [f"`{' '.join(arguments)}`", show(usual_seconds(command(*arguments)))]
         lines.append(line)
     yield Table(["Feature", "Interface", "Small", "Time", "Large", "Time"], lines)

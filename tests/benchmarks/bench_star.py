@@ -31,4 +31,5 @@ def run():
     times = side_by_side(full, peers.lightning_step(x, "XX-ZZ"))
     yield Row("`QNN`, 784 inputs, XX-ZZ", *times, f"{LIGHTNING} at 16 inputs", at_least=1000)
     yield Row("`QNN`, 7,840 inputs", *side_by_side(wide, full), "784 inputs", at_most=12)
-    yield Row("Its memory", peak_bytes(wide), peak_bytes(full), "784 inputs", at_most=12, unit="bytes")
+    wider = step(QNN(78_400), peers.bits(32, 78_400))  # 784 inputs run in NumPy, which torch's profiler does not see
+    yield Row("Memory at 78,400 inputs", peak_bytes(wider), peak_bytes(wide), "7,840 inputs", at_most=12, unit="bytes")
