@@ -23,7 +23,7 @@ from pl_negsym.hardware.jobs import Service, is_qiskit_backend
 from pl_negsym.plugin import derivatives, other_devices, run_on_device
 from pl_negsym.plugin.channels import gate_noise, readout_error
 from pl_negsym.plugin.device import NegsymQubit
-from pl_negsym.plugin.merged_rows import Recording, merged
+from pl_negsym.plugin.merged_rows import Recording, in_batches
 from pl_negsym.plugin.noise_models import apply_noise_model
 from pl_negsym.plugin.options import (
     KEEP,
@@ -56,9 +56,6 @@ if TYPE_CHECKING:
 QuantumFunction = Callable[..., object]
 
 _NO_NOISE = Noise()
-_MERGED_AMPLITUDES = (
-    2**16
-)  # in a batch of joined rows. Past about this, arithmetic outweighs the overhead that they save
 
 
 def _check_arguments(device: object, noise: object, options: Mapping[str, object]) -> None:
@@ -380,15 +377,10 @@ class Backend:
         with unrecorded(), derivatives.DoublePrecision():
             recordings = [Recording.of_call(circuit, (row, *weights)) for row in rows]
         n_wires = len(self._device_wires or recordings[0].tape.wires)
-        rows_at_once = max(1, _MERGED_AMPLITUDES // 2**n_wires)
-        results: list[Tensor] = []
-        for start in range(0, len(x), rows_at_once):
-            piece = recordings[start : start + rows_at_once]
-            if batch := merged(piece):
-                results += self.run(batch.replay, x, *args, rows=len(piece)).unbind()
-            else:
-                results += [self.run(recording.replay, x, *args) for recording in piece]
-        return torch.stack(results)
+        results = []
+        for recording, n_rows in in_batches(recordings, n_wires):
+            results.append(torch.atleast_2d(self.run(recording.replay, x, *args, rows=n_rows)))
+        return torch.cat(results)
 
     def _runs_tapes(self, transforms: Sequence[BoundTransform]) -> bool:
         """Whether a recorded tape can go straight to the engines, which saves the overhead of a QNode."""

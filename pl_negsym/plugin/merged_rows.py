@@ -4,7 +4,7 @@ The circuit's own code still runs once for each row, so it may do with a row wha
 out are joined, and only if they differ in nothing but their gates' parameters.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import pennylane as qp
@@ -23,6 +23,7 @@ from pl_negsym.plugin.transforms import has_dynamic_parts
 from pl_negsym.tensors import stack
 
 _BATCHED_MEASUREMENTS = (ExpectationMP, VarianceMP, ProbabilityMP)
+_MERGED_AMPLITUDES = 2**16  # in one batch. Past about this, arithmetic outweighs the overhead that joining saves
 
 
 class Recording(NamedTuple):
@@ -86,7 +87,7 @@ def _merged_gate(in_each_row: Sequence[Operator]) -> Operator | None:
     return qp.ops.functions.bind_new_parameters(first, parameters)
 
 
-def merged(recordings: Sequence[Recording]) -> Recording | None:
+def _merged(recordings: Sequence[Recording]) -> Recording | None:
     """The rows' recordings as one batch, or `None` if they differ in more than their gates' parameters."""
     tapes = [recording.tape for recording in recordings]
     measurements = tapes[0].measurements
@@ -101,3 +102,14 @@ def merged(recordings: Sequence[Recording]) -> Recording | None:
     if any(op is None for op in operations):
         return None
     return Recording(QuantumScript(operations, measurements), measurements)
+
+
+def in_batches(recordings: Sequence[Recording], n_wires: int) -> Iterator[tuple[Recording, int | None]]:
+    """The rows' recordings in order, joined where they can be. Each comes with its rows, or `None` if alone."""
+    rows_at_once = max(1, _MERGED_AMPLITUDES // 2**n_wires)
+    for start in range(0, len(recordings), rows_at_once):
+        piece = recordings[start : start + rows_at_once]
+        if batch := _merged(piece):
+            yield batch, len(piece)
+        else:
+            yield from ((recording, None) for recording in piece)

@@ -56,7 +56,7 @@ def qnn_module(rows, width, **options):
 
 
 def qnn_qnode(rows, width):
-    return step(on_our_device(star), peers.bits(rows, width), torch.randn(2, width, requires_grad=True))
+    return step(on_our_device(star), peers.bits(rows, width), QNN(width).weights[0].detach().requires_grad_())
 
 
 def qnn_fit(rows, width):
