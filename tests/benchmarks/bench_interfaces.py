@@ -230,7 +230,6 @@ JOBS = [
     ("`audit`", "QNode", ONE_MODEL, audit_qnode),
     ("`save` and `load`", "module", ONE_MODEL, save_and_load),
     ("A step under a device's noise", "module", ON_DEVICE, device_prediction),
-    ("A run on a fake device", "module", ON_DEVICE, device_run),
     ("Your circuit's step", "module, `broadcast=True`", WIRES, partial(own_module, broadcast=True)),
     ("Your circuit's step", "module, row by row", WIRES, own_module),
     ("Your circuit's step", "QNode", WIRES, own_qnode),
@@ -252,6 +251,8 @@ JOBS = [
     ("Classifier, `fit`", "estimator", TABLES, classifier_fit),
     ("Classifier, `predict`", "estimator", TABLES, classifier_prediction),
     ("Regressor, `fit`", "estimator", TABLES, regressor_fit),
+    # Last, since Aer leaves threads behind that slow torch's own.
+    ("A run on a fake device", "module", ON_DEVICE, device_run),
 ]
 COMMANDS = [
     ("`--help`", ["--help"], ["reproduce", "--help"]),
