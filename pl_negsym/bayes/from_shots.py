@@ -5,18 +5,17 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pl_negsym.bayes.estimators import ValuesOnly, values_at_real_bits
 from pl_negsym.bayes.prior import Prior
 from pl_negsym.checks import check_count
 from pl_negsym.distributions import BitDistribution, Cost
+from pl_negsym.distributions.blocks import BACKGROUNDS
 from pl_negsym.distributions.costs import SumOverBlocks
 from pl_negsym.distributions.gradients import first_order_only
+from pl_negsym.distributions.strings import padded_blocks
 from pl_negsym.nn.discriminator import Discriminator
 from pl_negsym.training import fit
-
-_SLOPE_SAMPLES = 8  # as many as the paper's route averages over for the blocks that it is not shifting
 
 
 class Adversarial(ValuesOnly):
@@ -102,7 +101,8 @@ class Linearised(Adversarial):
         return self._estimate(q, cost, beta)
 
     def _estimate(self, q: BitDistribution, cost: Cost, beta: float) -> Tensor:
-        samples = q.draw(_SLOPE_SAMPLES).to(q.dtype).requires_grad_(torch.is_grad_enabled())
+        # As many samples as the paper's route averages over, for the blocks that it is not shifting.
+        samples = q.draw(BACKGROUNDS).to(q.dtype).requires_grad_(torch.is_grad_enabled())
         value = values_at_real_bits(q, cost, samples, self.name).mean(-1)
         slopes = torch.zeros_like(samples)
         if samples.requires_grad:  # the graph is kept for the network's real parameters
@@ -112,16 +112,9 @@ class Linearised(Adversarial):
         block = (self.discriminator.block or q.n) if beta else q.block
 
         def terms(bits: Tensor) -> Tensor:
-            rises = _summed_in_blocks(slope * (bits - centre), block)
+            rises = padded_blocks(slope * (bits - centre), block).sum(-1)
             if not beta:
                 return rises
             return rises + beta * self.discriminator.logits_by_block(bits)
 
         return first_order_only(value + super().expectation(q, SumOverBlocks(block, terms)))
-
-
-def _summed_in_blocks(values: Tensor, block: int) -> Tensor:
-    """The sums (..., blocks, K) of values (..., K, n) over each block of bits."""
-    n_missing = -values.shape[-1] % block
-    in_blocks = functional.pad(values, (0, n_missing)).unflatten(-1, (-1, block))
-    return in_blocks.sum(-1).mT

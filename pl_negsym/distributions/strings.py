@@ -1,8 +1,9 @@
-"""Bit strings: listing them all, and checking those that users pass."""
+"""Bit strings: listing them all, cutting them into blocks, and checking those that users pass."""
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional
 
 from pl_negsym.engines import tables
 from pl_negsym.tensors import as_real_tensor, check_values
@@ -12,6 +13,12 @@ def all_strings(n: int, n_task_axes: int, device: torch.device) -> Tensor:
     """Every string of n bits in a table's order, as (1, ..., 1, 2**n, n) with a 1 for each axis of tasks."""
     strings = tables.to_bits(torch.arange(2**n, device=device), n)
     return strings.view(*[1] * n_task_axes, -1, n)
+
+
+def padded_blocks(strings: Tensor, block: int) -> Tensor:
+    """A value for each bit (..., K, n), cut into blocks: (..., blocks, K, block). Zeros fill the last block."""
+    n_missing = -strings.shape[-1] % block
+    return functional.pad(strings, (0, n_missing)).unflatten(-1, (-1, block)).transpose(-3, -2)
 
 
 def _as_strings(values: ArrayLike, n: int, name: str) -> Tensor:

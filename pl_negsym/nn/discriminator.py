@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, softplus
+from torch.nn.functional import softplus
 
 from pl_negsym.checks import check_block, check_count
+from pl_negsym.distributions.strings import all_strings, padded_blocks
 from pl_negsym.engines import tables
 from pl_negsym.randomness import current_generator
 
@@ -137,7 +138,7 @@ class Discriminator(nn.Module):
         spins = 2 * bits.to(self.first.dtype) - 1
         if not self.block:
             return self._network(spins)
-        return self._network(self._in_blocks(spins)).squeeze(-2)
+        return self._network(padded_blocks(spins, self.block)).squeeze(-2)  # a spin of 0 has no effect
 
     def _network(self, spins: Tensor) -> Tensor:
         """The logits ([tasks,] [blocks,] 1, K) of spins ([tasks,] [blocks,] K, bits)."""
@@ -146,12 +147,6 @@ class Discriminator(nn.Module):
         linear_term, hidden_units = first_layer.split([1, self.hidden], -2)
         return linear_term + self.second @ hidden_units.tanh()
 
-    def _in_blocks(self, strings: Tensor) -> Tensor:
-        """(..., K, n_bits) as (..., blocks, K, block). Zeros fill the last block, and a spin of 0 has no effect."""
-        assert self.block
-        n_missing = -self.n_bits % self.block
-        return pad(strings, (0, n_missing)).unflatten(-1, (-1, self.block)).transpose(-3, -2)
-
     def _is_table_cheaper(self, bits: Tensor) -> bool:
         """Whether a block has fewer possible strings than there are samples, so that each is best scored once."""
         return self.block is not None and 2**self.block < bits.shape[-2] and not bits.requires_grad
@@ -159,13 +154,14 @@ class Discriminator(nn.Module):
     def _table(self) -> Tensor:
         """Each block's logits of all its strings: ([tasks,] blocks, 2**block)."""
         assert self.block
-        strings = tables.to_bits(torch.arange(2**self.block, device=self.first.device), self.block)
-        is_present = self._in_blocks(self.first.new_ones(1, self.n_bits))
+        strings = all_strings(self.block, n_task_axes=0, device=self.first.device)
+        is_present = padded_blocks(self.first.new_ones(1, self.n_bits), self.block)
         return self._network((2 * strings - 1) * is_present).squeeze(-2)
 
     def _indices(self, bits: Tensor) -> Tensor:
         """Where each block of each string stands in `_table`: (..., blocks, K)."""
-        return tables.to_index(self._in_blocks(bits.long()))
+        assert self.block
+        return tables.to_index(padded_blocks(bits.long(), self.block))
 
     def _frequencies(self, bits: Tensor) -> Tensor:
         """The share of the samples that falls on each entry of `_table`."""

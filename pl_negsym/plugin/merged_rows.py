@@ -17,7 +17,7 @@ from torch import Tensor
 from pl_negsym.plugin.engine_input import is_same_value
 from pl_negsym.plugin.queuing import unrecorded
 from pl_negsym.plugin.reader import KINDS
-from pl_negsym.plugin.results import measurements_of
+from pl_negsym.plugin.results import measurements_of, returns_as_recorded
 from pl_negsym.plugin.run_on_engines import measure_alike
 from pl_negsym.plugin.transforms import has_dynamic_parts
 from pl_negsym.tensors import stack
@@ -41,8 +41,7 @@ class Recording(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether the tape says all: nothing is measured in mid-circuit, and its measurements are those returned."""
-        returns_as_recorded = list(map(id, self.returned)) == list(map(id, self.tape.measurements))
-        return bool(self.returned) and returns_as_recorded and not has_dynamic_parts(self.tape.operations)
+        return returns_as_recorded(self.returned, self.tape) and not has_dynamic_parts(self.tape.operations)
 
     def replay(self, *_arguments: Tensor) -> list[MeasurementProcess]:
         """A quantum function that does the same again. Calling the original again might draw other random gates."""
@@ -51,10 +50,10 @@ class Recording(NamedTuple):
         return self.returned
 
 
-def _is_plain(setting: object) -> bool:
+def _is_comparable(setting: object) -> bool:
     """Whether `==` compares an operation's setting in full. It does not for an array, or an operation inside it."""
     if isinstance(setting, tuple | list):
-        return all(map(_is_plain, setting))
+        return all(map(_is_comparable, setting))
     return isinstance(setting, str | int | float | type | qp.wires.Wires | None)
 
 
@@ -66,7 +65,7 @@ def _is_same_gate(first: Operator, other: Operator) -> bool:
         return True
     settings = [*first.hyperparameters.values(), *other.hyperparameters.values()]
     is_pennylanes = type(first).__module__.startswith("pennylane.")  # another class may keep settings elsewhere
-    return is_pennylanes and _is_plain(settings) and first.hyperparameters == other.hyperparameters
+    return is_pennylanes and _is_comparable(settings) and first.hyperparameters == other.hyperparameters
 
 
 def _merged_gate(in_each_row: Sequence[Operator]) -> Operator | None:

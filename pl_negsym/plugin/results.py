@@ -1,12 +1,20 @@
 """What a circuit returns, as the one tensor that a module gives."""
 
+from collections.abc import Sequence
+
 import pennylane as qp
 import torch
 from pennylane.measurements import MeasurementProcess
+from pennylane.tape import QuantumScript
 from pennylane.typing import Result
 from torch import Tensor
 
 from pl_negsym.tensors import as_tensor
+
+
+def returns_as_recorded(returned: Sequence[object], tape: QuantumScript) -> bool:
+    """Whether a circuit's function has returned some measurements: the very ones on its tape, and in that order."""
+    return bool(returned) and list(map(id, returned)) == list(map(id, tape.measurements))
 
 
 def result_dtype(values: Tensor, real: torch.dtype) -> torch.dtype:

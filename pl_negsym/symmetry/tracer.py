@@ -20,6 +20,7 @@ from pennylane.typing import TensorLike
 from pennylane.wires import Wires
 
 from pl_negsym.plugin.channels import gate_noise, readout_error
+from pl_negsym.plugin.results import returns_as_recorded
 from pl_negsym.plugin.samples import samples_from_counts
 from pl_negsym.plugin.transforms import expand_templates, name_measured_wires, with_measured_wires
 from pl_negsym.symmetry import polynomials
@@ -99,7 +100,7 @@ def _record(call: Call, x: object, device_wires: Wires | None) -> QuantumScript:
         result = call(x)
     tape = QuantumScript.from_queue(queue)
     returned = list(result) if isinstance(result, list | tuple | np.ndarray) else [result]
-    if not returned or list(map(id, returned)) != list(map(id, tape.measurements)):
+    if not returns_as_recorded(returned, tape):
         raise Unprovable("it does not return its measurements as they were made")
     return with_measured_wires(tape, device_wires)
 

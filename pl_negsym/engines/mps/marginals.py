@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pl_negsym.engines.limits import require_memory, require_samples
-from pl_negsym.engines.mps.observables import carry, scanned_lefts, suits_scan
+from pl_negsym.engines.mps.observables import carry, scanned_lefts, suits_scan, sweep
 from pl_negsym.randomness import current_generator
 
 _BEAMS = 32  # a chain forgets its early bits, so a few beginnings are enough
@@ -33,10 +33,7 @@ def left_environments(sites: Tensor) -> Tensor:
     """What lies to the left of each site: (states, n, D, D)."""
     if suits_scan(sites):
         return scanned_lefts(sites)
-    environments = [_boundary(sites, len(sites))]
-    for site in sites.unbind(1)[:-1]:
-        environments.append(carry(environments[-1], site, site))
-    return torch.stack(environments, 1)
+    return torch.stack(sweep(sites[:, :-1]), 1)
 
 
 def right_environments(sites: Tensor, is_canonical: bool) -> Tensor:

@@ -45,7 +45,7 @@ def scanned_lefts(sites: Tensor) -> Tensor:
     return lefts.unflatten(-1, (bond, bond)).squeeze(2)
 
 
-def _sweep(sites: Tensor) -> list[Tensor]:
+def sweep(sites: Tensor) -> list[Tensor]:
     """The left environment of each of the sites (rows, n, D, 2, D), and that after the last. There may be none."""
     rows, _, bond = sites.shape[:3]
     if suits_scan(sites) and rows * bond**6 <= _SCAN_MOST_PRODUCTS:
@@ -70,8 +70,8 @@ class Environments(NamedTuple):
     def by_sweeps(cls, sites: Tensor, last_start: int, first_end: int) -> "Environments":
         """For observables of which none starts after the site `last_start`, or ends before `first_end`."""
         mirrored = sites[:, first_end + 1 :].flip(1).transpose(-3, -1)
-        lefts = _sweep(sites[:, :last_start])
-        rights = _sweep(mirrored)
+        lefts = sweep(sites[:, :last_start])
+        rights = sweep(mirrored)
         return cls(sites, lefts, rights)
 
     def right_of(self, site: int) -> Tensor:
@@ -173,7 +173,7 @@ class SumOfWords:
         # Rows z and sites n; the operator's bonds a and b, and the state's l and r; the new and the old bit, t and s.
         operator = torch.einsum("nabp,pts->nabts", weights.to(paulis), paulis)
         applied = torch.einsum("nabts,znlsr->znaltbr", operator, sites).flatten(5).flatten(2, 3)
-        overlap = _sweep(applied)[-1]
+        overlap = sweep(applied)[-1]
         finished = self._ALL * sites.shape[-1]  # the place of (_ALL, 0) on the joined bond
         return overlap[:, finished, finished].real
 
